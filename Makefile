@@ -1,17 +1,24 @@
-# Every target sets up .venv first. It needs Python 3.11 and nothing else.
+# Every target sets up .venv first. All but test-cluster need Python 3.11 and nothing else.
 PYTHON ?= $(shell command -v python3.11 || command -v python3)
 BIN := .venv/bin
 export NO_GCE_CHECK := true
 # Else every process that a test starts would compile Beam and TensorFlow from source.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint install pins
+.PHONY: demo test test-slow test-cluster lint install metadata pins
 
 demo: install
 	$(BIN)/voxelbeam demo
 
 test: install
-	$(BIN)/pytest -n 2 --dist worksteal
+	$(BIN)/pytest -n 2 --dist worksteal -m "not slow"
+
+test-slow: install
+	$(BIN)/pytest -n 2 --dist worksteal -m slow
+
+# Needs Linux, Java 17, Maven and iproute2. ENGINES="flink spark prism" runs the others too; Prism needs Go.
+test-cluster: install
+	PATH="$(abspath $(BIN)):$$PATH" tests/cluster/run.sh
 
 lint: install
 	$(BIN)/ruff check .
@@ -22,6 +29,9 @@ lint: install
 install: $(BIN)/uv
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt \
 		--group dev --editable ".[tf,dataflow]"
+
+metadata: install
+	$(BIN)/python -m voxelbeam.cli.flex_metadata > deploy/metadata.json
 
 # ARG BEAM in deploy/Dockerfile must then follow the pin of apache-beam.
 pins: $(BIN)/uv

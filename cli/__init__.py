@@ -4,6 +4,7 @@ A module imports what it works with inside `run`, so that `--help` and `info` st
 """
 
 import argparse
+import functools
 import os
 import re
 import sys
@@ -11,11 +12,13 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from voxelbeam.errors import UsageError, VoxelbeamError, nearest
+from voxelbeam.options import arguments_of
 
 _COMMANDS = {
     "demo": "make a few synthetic brains, build them, and read a batch back",
     "build": "turn scans or pictures into a dataset",
     "check": "list every fault and warning, and write nothing",
+    "index": "list the volumes and labels of a DICOM tree in a table",
     "info": "summarise a dataset",
     "verify": "read every shard against the manifest",
     "report": "write an HTML page about a dataset",
@@ -23,6 +26,9 @@ _COMMANDS = {
     "preprocess": "stand in for the older BraTS script",
 }
 _INTERRUPTED = 130
+_FORMATTER = functools.partial(
+    argparse.HelpFormatter, max_help_position=28, width=100
+)  # A line for each flag.
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -53,8 +59,10 @@ def command_parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.Argum
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
     for name, summary in _COMMANDS.items():
-        module = import_module(f"voxelbeam.cli.{name}")
-        command = commands.add_parser(name, help=summary, description=module.__doc__, allow_abbrev=False)
+        module = import_module(f"voxelbeam.cli.commands.{name}")
+        command = commands.add_parser(
+            name, help=summary, description=module.__doc__, formatter_class=_FORMATTER, allow_abbrev=False
+        )
         module.configure(command)
         command.set_defaults(run=module.run)
     return parser, commands.choices
@@ -73,12 +81,17 @@ def _parse(words: list[str]) -> argparse.Namespace:
     if not words or words[0] not in commands:
         return parser.parse_args(words or ["--help"])
     command, words = commands[words[0]], _with_negatives_attached(words[1:])
-    ours = list(command._option_string_actions)
+    ours = [flag for action in arguments_of(command) for flag in action.option_strings]
     flags = [word.partition("=")[0] for word in words if word.startswith("--") and word != "--"]
     foreign = [flag for flag in flags if flag not in ours]
     beam_options = None
-    if foreign and command is commands["build"]:
-        from voxelbeam.pipelines.runners import split_flags
+    if "--help" in words or "-h" in words:
+        words = ["--help"]
+    elif foreign and command.get_default("accepts_beam_flags"):
+        from voxelbeam.cli.run_options import silence_logs
+
+        silence_logs()
+        from voxelbeam.pipelines.runners.flags import split_flags
 
         beam_options, words = split_flags(words, ours)
     elif foreign:

@@ -7,7 +7,7 @@ import nibabel
 import numpy as np
 
 from voxelbeam import storage
-from voxelbeam.transforms.arrays import Array
+from voxelbeam.transforms.voxels.arrays import Array
 
 _SHAPE = (56, 64, 64)
 _LPS = np.diag([-3.0, -3.0, 3.0, 1.0])

@@ -4,7 +4,7 @@ import sys
 
 from voxelbeam.errors import plural, some
 from voxelbeam.geometry import shape_text
-from voxelbeam.manifest import Channel, Manifest, all_shards
+from voxelbeam.manifest import Channel, Manifest, Target, all_shards
 
 
 def print_built(manifest: Manifest, out: str, seconds: float) -> None:
@@ -39,6 +39,14 @@ def describe(manifest: Manifest, *, estimated: bool = False) -> str:
     if manifest.labels:
         classes = (f"{label.index} {label.name} ({label.voxels:,})" for label in manifest.labels)
         lines.append(_line("Classes", some(classes, 8)))
+    if manifest.ignore_index is not None:
+        lines.append(
+            _line("Ignored", f"source value {manifest.recipe.resolved.get('ignore_label')}, with weight 0")
+        )
+    if manifest.targets:
+        lines.append(_line("Targets", "; ".join(map(_target, manifest.targets))))
+    for index, files in enumerate(manifest.left_out):
+        lines.append(_line("" if index else "Left out", f"{files.reason} ({plural(files.count, 'file')})"))
     size = "about " * estimated + size_text(sum(shard.bytes for shard in shards))
     gzip = " before gzip" if estimated else " with gzip"
     stored = f" of {manifest.dtype}" * bool(manifest.dtype) + gzip * (manifest.compression == "gzip")
@@ -49,17 +57,23 @@ def describe(manifest: Manifest, *, estimated: bool = False) -> str:
 
 def loading_line(manifest: Manifest, out: str) -> str:
     """The line of Python that loads this dataset."""
-    folds = "fold0" in manifest.splits
-    patch = tuple(min(128, side) for side in manifest.shape[:3]) if manifest.shape else (32, 32, 32)
-    patch = patch[1:] if manifest.kind == "slices" else patch
+    has_folds = "fold0" in manifest.splits
+    is_for_training = has_folds or "train" in manifest.splits
+    split = next(iter(manifest.splits))
+    choice = ", fold=0" if has_folds else "" if is_for_training else f", split={split!r}"
     if manifest.kind == "images":
         crop = manifest.recipe.resolved.get("image_crop", 512)
-        call = f"image_input({out!r}, batch_size=2{f', crop={crop, crop}' * (crop != 512)})()"
-    elif "train" in manifest.splits or folds:
-        call = f"train_input({out!r}, batch_size=2, patch={patch}{', fold=0' * folds})()"
-    else:
-        call = f"predict(model, {out!r}, {next(iter(manifest.splits))!r}, patch={patch})"
+        call = f"image_input({out!r}, batch_size=2{f', crop={crop, crop}' * (crop != 512)}{choice})()"
+    elif is_for_training:
+        call = f"train_input({out!r}, batch_size=2, patch={_usual_patch(manifest)}{choice})()"
+    else:  # Only the model's user knows the patch that it was trained on.
+        call = f"predict(model, {out!r}, {split!r}, patch=training_patch)"
     return _line("Load", f"from voxelbeam import loaders; batches = loaders.{call}")
+
+
+def _usual_patch(manifest: Manifest) -> tuple[int, ...]:
+    patch = tuple(min(128, side) for side in manifest.shape[:3]) if manifest.shape else (32, 32, 32)
+    return patch[1:] if manifest.kind == "slices" or patch[0] == 1 else patch
 
 
 def size_text(size: float) -> str:
@@ -68,6 +82,12 @@ def size_text(size: float) -> str:
             return f"{size:.3g} {unit}"
         size /= 1000
     return f"{size:,.1f} TB"
+
+
+def _target(target: Target) -> str:
+    values = some(target.words) if target.kind == "word" else "numbers"
+    missing = f", missing in {plural(target.missing, 'case')}" if target.missing else ""
+    return f"{target.name} ({values}){missing}"
 
 
 def _statistics(channel: Channel) -> str:

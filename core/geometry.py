@@ -20,6 +20,13 @@ def shape_text(sides: Iterable[float]) -> str:
     return "×".join(f"{side:.6g}" for side in sides)
 
 
+def same_spacing(first: Spacing | None, second: Spacing | None) -> bool:
+    """To one part in a thousand, which is more than headers round away."""
+    if first is None or second is None:
+        return first == second
+    return all(abs(a / b - 1) < 1e-3 for a, b in zip(first, second, strict=True))
+
+
 @dataclass(frozen=True, slots=True)
 class Box:
     """The voxels from `start` up to, and without, `stop`. It may reach outside its grid."""
@@ -80,6 +87,17 @@ class Grid:
     shape: Shape
     spacing: Spacing | None = None
     affine: Affine | None = None
+
+    @property
+    def axis_code(self) -> str | None:
+        """Where the columns, rows and slices mostly point, such as LPS."""
+        if self.affine is None:
+            return None
+        code = ""
+        for direction in list(zip(*self.affine[:3], strict=True))[:3]:
+            nearest = direction.index(max(direction, key=abs))
+            code += ("RAS" if direction[nearest] > 0 else "LPI")[nearest]
+        return code
 
     def __str__(self) -> str:
         text = f"shape {shape_text(self.shape)}"

@@ -1,4 +1,4 @@
-"""Format 1: `manifest.json` and the rows of `cases.jsonl`. `docs/format.md` describes each key."""
+"""`manifest.json` and the rows of `cases.jsonl`. `docs/format.md` describes each key."""
 
 import json
 import os
@@ -8,12 +8,14 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
 from voxelbeam import storage
-from voxelbeam.errors import DataError, Fault
+from voxelbeam.errors import DataError, Fault, plural
 from voxelbeam.geometry import Box, Grid, Shape, Spacing
 
-FORMAT = 1
+FORMAT = 2
+"""The highest that this release reads. A dataset says 1, unless a reader of that format would misread it."""
 MANIFEST = "manifest.json"
-Method = Literal["global", "case", "ct", "none"]
+Kind = Literal["volumes", "slices", "images"]
+Method = Literal["global", "case", "ct", "range", "rgb", "none"]
 
 
 def _inside(path: str) -> str:
@@ -24,6 +26,11 @@ def _inside(path: str) -> str:
 
 
 _DataPath = Annotated[str, AfterValidator(_inside)]
+
+
+def _optional(default: Any) -> Any:
+    """A key that is written only where it says something, so that other datasets keep their bytes."""
+    return Field(default=default, exclude_if=lambda value: value == default)
 
 
 class _Model(BaseModel):
@@ -64,12 +71,31 @@ class Label(_Model):
     value: int
 
 
+class Target(_Model):
+    """One value for each case: a number, or the index of a word in `words`. `missing` counts empty cells."""
+
+    name: str
+    kind: Literal["number", "word"]
+    words: tuple[str, ...] = ()
+    missing: int = 0
+
+
+class LeftOut(_Model):
+    """Files under the sources that no case uses, for one reason, with the first few of their paths."""
+
+    reason: str
+    count: int
+    paths: tuple[str, ...]
+    extra: bool = False
+    """Whether they are extras beside a case's own files, which give no warning."""
+
+
 class Shard(_Model):
     path: _DataPath
     records: int
     bytes: int
     crc32c: int
-    draws: int | None = Field(default=None, exclude_if=lambda draws: draws is None)
+    draws: int | None = _optional(None)
 
 
 class Split(_Model):
@@ -85,14 +111,15 @@ class Notice(_Model):
     message: str
     count: int = 0
     cases: tuple[str, ...] = ()
+    details: tuple[str, ...] = _optional(())
+    """What is the matter with each of `cases`, where that differs between them."""
 
     def __str__(self) -> str:
         if not self.count:
             return self.message
         more = ", …" if self.count > len(self.cases) else ""
-        return (
-            f"{self.message}\n    {self.count:,} case{'s' * (self.count > 1)}: {', '.join(self.cases)}{more}"
-        )
+        names = [f"{case} ({detail})" for case, detail in zip(self.cases, self.details, strict=False)]
+        return f"{self.message}\n    {plural(self.count, 'case')}: {', '.join(names or self.cases)}{more}"
 
 
 def notice(kind: str, message: str, cases: Sequence[str] = ()) -> Notice:
@@ -117,6 +144,8 @@ class SourceGrid(_Model):
     grid: Grid
     axes: tuple[tuple[int, int], ...] = ((0, 1), (1, 1), (2, 1))
     masks: int | None = None
+    header: dict[str, Any] = _optional({})
+    """What else its format needs to write a label as that file is written."""
 
 
 class CaseRow(_Model):
@@ -140,15 +169,25 @@ class CaseRow(_Model):
     scaling: tuple[Scaling, ...] = ()
     label_voxels: dict[int, int] | None = None
     label_voxels_cut: int = 0
+    ignored_voxels: int = _optional(0)
+    overlap_voxels: int = _optional(0)
+    label_values: dict[int, int] = _optional({})
+    """The classes whose value in this case's source is not that of `Manifest.labels`, with its own."""
+    targets: dict[str, int | float | None] = _optional({})
+    """A word's index, or -1 for none; a number, or None for none, which is NaN in a record."""
     warnings: dict[str, str] = {}
 
 
 class Manifest(_Model):
     """A finished dataset, as its `manifest.json` describes it."""
 
-    format: int = FORMAT
-    kind: Literal["volumes", "slices", "images"]
+    format: int = 1
+    kind: Kind
     fingerprint: str
+    rebuilds: int = _optional(0)
+    """How often `--overwrite` has built it again from files of the same sizes and times."""
+    revision: int = _optional(0)
+    """Which corrections to reading sources its build knew of. Release 0.1.0 knew of none."""
     recipe: Recipes
     dtype: Literal["float32", "float16", "bfloat16"] | None
     label_dtype: Literal["uint8", "uint16"] | None
@@ -159,10 +198,14 @@ class Manifest(_Model):
     grid_shape: Shape | None = None
     channels: tuple[Channel, ...]
     labels: tuple[Label, ...]
+    ignore_index: int | None = _optional(None)
+    """What a stored label holds where nobody annotated: the highest value of `label_dtype`."""
+    targets: tuple[Target, ...] = _optional(())
     splits: dict[str, Split]
     split_cutoffs: tuple[tuple[str, str], ...] = ()
     cases: _DataPath
     skipped: tuple[Fault, ...] = ()
+    left_out: tuple[LeftOut, ...] = _optional(())
     warnings: tuple[Notice, ...] = ()
 
     @classmethod

@@ -1,163 +1,232 @@
 """Everything that decides a dataset's bytes, apart from its sources."""
 
-import os
-import re
-from collections.abc import Callable
-from fractions import Fraction
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    FiniteFloat,
-    ValidationError,
-    model_validator,
-)
+from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, ValidationError, model_validator
 
+from voxelbeam import option_values as values
 from voxelbeam.errors import UsageError, nearest
+from voxelbeam.option_values import AS_LIST, AS_NUMBER, AS_WORD, MAX_CLASS
+from voxelbeam.options import Option, flag
 
-LayoutName = Literal["auto", "brats", "oai", "decathlon", "table", "images", "tfrecord"]
-Normalize = Literal["auto", "global", "case", "ct", "none"]
-Dtype = Literal["float32", "float16", "bfloat16"]
-Compression = Literal["none", "gzip"]
-MAX_CLASS = 65535
+__all__ = ["MAX_CLASS", "OPTIONS", "Recipe", "flag"]
 
-
-def _listed(value: Any) -> Any:
-    """Flags give lists as `a, b`; TOML and Python may give one bare value."""
-    if isinstance(value, str):
-        return [part.strip() for part in value.split(",")]
-    return [value] if isinstance(value, int | float) else value
-
-
-def _lowered(value: Any) -> Any:
-    return value.strip().lower() if isinstance(value, str) else value
-
-
-def _label_pairs(value: Any) -> Any:
-    if not isinstance(value, str):
-        return value
-    pairs = [pair.split(":") for pair in value.split(",")]
-    if any(len(pair) != 2 for pair in pairs) or len({pair[0].strip() for pair in pairs}) < len(pairs):
-        raise ValueError("give each source value once, as in 4:3,5:0")
-    return {source.strip(): target.strip() for source, target in pairs}
-
-
-def _fraction(value: Any) -> Any:
-    try:
-        return float(Fraction(value)) if isinstance(value, str | Fraction) else value
-    except (ValueError, ZeroDivisionError, OverflowError):
-        raise ValueError("give a fraction, such as 0.2 or 1/5") from None
-
-
-def _spacing(value: Any) -> Any:
-    if _lowered(value) in ("keep", "median"):
-        return "median" if _lowered(value) == "median" else None
-    try:
-        sides = value and tuple(float(side) for side in _listed(value))
-    except (TypeError, ValueError):
-        sides = ()
-    if value is not None and not (sides and len(sides) == 3 and all(0 < side < 1e6 for side in sides)):
-        raise ValueError("give three positive lengths in mm, as in 1.6,1.2,1.2, or median")
-    return sides
-
-
-def _orientation(code: str) -> str:
-    code = code.strip().upper()
-    if code == "KEEP":
-        return "keep"
-    if len(code) != 3 or not all(set(axis) & set(code) for axis in ("LR", "PA", "IS")):
-        raise ValueError("give keep, or one letter from each of L/R, P/A and I/S, as in LPS")
-    return code
-
-
-def _crop(text: str) -> str:
-    text = text.strip().lower().replace("×", "x")
-    if not re.fullmatch(r"auto|global|case|none|[1-9][0-9]*x[1-9][0-9]*", text):
-        raise ValueError("give auto, global, case, none, or HxW as in 288x288")
-    return text
-
-
-def _subject(pattern: str) -> str:
-    try:
-        groups = re.compile(pattern).groups
-    except re.error as error:
-        raise ValueError(f"this is no regular expression: {error}") from None
-    if not groups:
-        raise ValueError("put the subject in a group, as in (.*)_visit")
-    return pattern
-
-
-def _such_that(holds: Callable[[Any], bool], demand: str) -> AfterValidator:
-    def check(value: Any) -> Any:
-        if not holds(value):
-            raise ValueError(demand)
-        return value
-
-    return AfterValidator(check)
-
-
-_List = BeforeValidator(_listed)
-_Word = BeforeValidator(_lowered)
-_Path = Annotated[
-    str, BeforeValidator(lambda path: os.fspath(path) if isinstance(path, os.PathLike) else path)
+LayoutName = Literal[
+    "auto", "brats", "folders", "pairs", "decathlon", "bids", "dicom", "table", "oai", "images", "tfrecord"
 ]
-_Names = Annotated[
-    tuple[str, ...],
-    _List,
-    _such_that(
-        lambda names: all(names) and 0 < len({n.lower() for n in names}) == len(names), "name each once"
-    ),
-]
-_Range = Annotated[
-    tuple[FiniteFloat, ...],
-    _List,
-    _such_that(lambda ends: len(ends) == 2 and ends[0] < ends[1], "give LO,HI with LO below HI"),
-]
-_LabelMap = Annotated[dict[int, Annotated[int, Field(ge=0, le=MAX_CLASS)]], BeforeValidator(_label_pairs)]
-_Share = Annotated[float, BeforeValidator(_fraction), Field(ge=0, le=1)]
+Normalize = Literal["auto", "global", "case", "ct", "range", "rgb", "none"]
+_ALL_KINDS = ("volumes", "images")
+
+
+def _of_split(metavar: str, help: str, **facts: Any) -> Option:
+    return Option("splits", metavar, help, kinds=_ALL_KINDS, affects_survey=False, **facts)
 
 
 class Recipe(BaseModel):
     """The options of a build, checked when made. `docs/options.md` explains each.
 
-    A field takes its natural Python value or the text of its flag. None stands for the layout's default.
+    Each keyword argument is a flag of `voxelbeam build`, with `_` for `-`. It takes its natural Python value
+    or the text of its flag, and None stands for the layout's default. A wrong one raises `UsageError`.
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
-    layout: Annotated[LayoutName, _Word] = "auto"
-    modalities: _Names | None = None
-    truth: Annotated[str, Field(min_length=1)] | None = None
-    unlabelled: Annotated[Literal["error", "test"], _Word] = "error"
-    label_map: _LabelMap | None = None
-    validation: _Share | None = None
-    splits: _Path | None = None
-    folds: Annotated[int, Field(ge=2)] | None = None
-    seed: int = 0
-    subject: Annotated[str, AfterValidator(_subject)] | None = None
-    orientation: Annotated[str, AfterValidator(_orientation)] = "LPS"
-    spacing: Annotated[tuple[float, float, float] | Literal["median"] | None, BeforeValidator(_spacing)] = (
-        None
-    )
-    crop: Annotated[str, AfterValidator(_crop)] = "auto"
-    normalize: Annotated[tuple[Annotated[Normalize, _Word], ...], _List, Field(min_length=1)] = ("auto",)
-    mean: Annotated[tuple[FiniteFloat, ...], _List] | None = None
-    std: Annotated[tuple[Annotated[FiniteFloat, Field(gt=0)], ...], _List] | None = None
-    mask: Annotated[Literal["nonzero", "none", "label"], _Word] = "nonzero"
-    clip: _Range | None = None
-    zero_background: bool = False
-    fit_from: _Path | None = None
-    image_crop: Annotated[int, Field(ge=1)] = 512
-    records: Annotated[Literal["volume", "slices"], _Word] = "volume"
-    dtype: Annotated[Dtype, _Word] = "float32"
-    compression: Annotated[Compression, _Word] = "none"
-    shards: Annotated[
-        Annotated[int, Field(ge=1)] | None, BeforeValidator(lambda n: None if n == "auto" else n)
+    layout: Annotated[
+        LayoutName,
+        AS_WORD,
+        Option(
+            "sources",
+            "NAME",
+            "how the files are arranged (default: auto)",
+            on_append="free",
+            kinds=_ALL_KINDS,
+        ),
+    ] = "auto"
+    modalities: Annotated[
+        values.Names | None, Option("sources", "A,B", "the channels, in this order", on_fit="asked")
     ] = None
+    truth: Annotated[
+        values.Name | None,
+        Option(
+            "labels",
+            "NAME",
+            "the label's file, folder or column, or none",
+            on_append="default",
+            on_fit="asked",
+        ),
+    ] = None
+    unlabelled: Annotated[
+        Literal["error", "test"],
+        AS_WORD,
+        Option(
+            "labels",
+            "error|test",
+            "what a case without a label is (default: error)",
+            on_append="default",
+            affects_survey=False,
+        ),
+    ] = "error"
+    label_map: Annotated[
+        values.LabelMap | None,
+        Option("labels", "4:3,5:0", "source value to class", on_append="default", on_fit="default"),
+    ] = None
+    validation: Annotated[
+        values.Share | None,
+        _of_split("F", "share of the subjects held out (default: 1/11)", on_fit="refused"),
+    ] = None
+    splits: Annotated[
+        values.Path | None,
+        _of_split(
+            "FILE",
+            "a case,split table, or nnU-Net's splits_final.json",
+            on_append="free",
+            on_fit="refused",
+            is_path=True,
+        ),
+    ] = None
+    folds: Annotated[
+        Annotated[int, Field(ge=2)] | None,
+        _of_split("N", "cross-validation folds of disjoint subjects", on_fit="refused"),
+    ] = None
+    seed: Annotated[int, _of_split("N", "the seed of the split (default: 0)")] = 0
+    subject: Annotated[
+        values.Subject | None, _of_split("REGEX", "its first group, in a case's name, is the subject")
+    ] = None
+    orientation: Annotated[
+        values.Orientation,
+        Option("geometry", "CODE", "LPS (default), RAS or another, or keep", on_fit="fixed"),
+    ] = "LPS"
+    spacing: Annotated[
+        values.Spacing, Option("geometry", "D,H,W", "resample to these mm, or to the median", on_fit="fixed")
+    ] = None
+    crop: Annotated[
+        values.Crop, Option("geometry", "MODE", "auto (default), global, case, none, or HxW", on_fit="fixed")
+    ] = "auto"
+    normalize: Annotated[
+        tuple[Annotated[Normalize, AS_WORD], ...],
+        AS_LIST,
+        Field(min_length=1),
+        Option(
+            "intensities",
+            "MODE",
+            "auto (default), global, case, ct, range, rgb or none",
+            on_fit="fixed",
+        ),
+    ] = ("auto",)
+    mean: Annotated[
+        Annotated[tuple[FiniteFloat, ...], AS_LIST] | None,
+        Option("intensities", "A,B", "normalise by these means, with --std", on_fit="fixed"),
+    ] = None
+    std: Annotated[
+        Annotated[tuple[Annotated[FiniteFloat, Field(gt=0)], ...], AS_LIST] | None,
+        Option("intensities", "A,B", "normalise by these deviations, with --mean", on_fit="fixed"),
+    ] = None
+    mask: Annotated[
+        Literal["nonzero", "none", "label"],
+        AS_WORD,
+        Option(
+            "intensities", "MODE", "what statistics count: nonzero (default), none or label", on_fit="fixed"
+        ),
+    ] = "nonzero"
+    clip: Annotated[
+        values.Range | None, Option("intensities", "LO,HI", "clip before the statistics", on_fit="fixed")
+    ] = None
+    zero_background: Annotated[bool, Option("intensities", None, "leave a zero voxel 0", on_fit="fixed")] = (
+        False
+    )
+    fit_from: Annotated[
+        values.Path | None,
+        Option("sources", "DATASET", "prepare new scans as that dataset's were", is_path=True),
+    ] = None
+    image_crop: Annotated[
+        int,
+        Field(ge=1),
+        Option("geometry", "N", "the crop that pictures are drawn for (default: 512)", kinds=("images",)),
+    ] = 512
+    records: Annotated[
+        Literal["volume", "slices"],
+        AS_WORD,
+        Option(
+            "records", "volume|slices", "one record for each case (default), or each slice", on_fit="default"
+        ),
+    ] = "volume"
+    dtype: Annotated[
+        Literal["float32", "float16", "bfloat16"],
+        AS_WORD,
+        Option("records", "TYPE", "float32 (default), float16 or bfloat16", on_fit="default"),
+    ] = "float32"
+    compression: Annotated[
+        Literal["none", "gzip"],
+        AS_WORD,
+        Option(
+            "records",
+            "none|gzip",
+            "the shards' compression (default: none)",
+            kinds=_ALL_KINDS,
+            affects_survey=False,
+        ),
+    ] = "none"
+    shards: Annotated[
+        values.Shards,
+        Option(
+            "records",
+            "N",
+            "train shards (default: about 256 MiB each)",
+            on_append="free",
+            kinds=_ALL_KINDS,
+            affects_survey=False,
+        ),
+    ] = None
+    classes: Annotated[
+        values.Classes | None,
+        Option(
+            "labels",
+            "A,B=PATTERN",
+            "classes from named structures (default: all, sorted)",
+            on_append="default",
+            on_fit="default",
+        ),
+    ] = None
+    ignore_label: Annotated[
+        Annotated[int, Field(ge=-MAX_CLASS, le=MAX_CLASS)] | None,
+        Option("labels", "V", "the value of voxels that nobody annotated", on_fit="default"),
+    ] = None
+    metadata: Annotated[
+        values.Path | None,
+        Option(
+            "labels",
+            "FILE",
+            "a table of the targets, by case or subject",
+            on_append="free",
+            affects_survey=False,
+            is_path=True,
+        ),
+    ] = None
+    targets: Annotated[
+        values.Names | None, Option("labels", "A,B", "columns to store with each case", affects_survey=False)
+    ] = None
+    align: Annotated[
+        values.Name | None,
+        Option("geometry", "CHANNEL", "resample a case's other files onto this one's grid", on_fit="default"),
+    ] = None
+    pet: Annotated[
+        Literal["suv", "raw"],
+        AS_WORD,
+        Option(
+            "intensities", "suv|raw", "DICOM PET as body-weight SUV (default), or as stored", on_fit="fixed"
+        ),
+    ] = "suv"
+    slice_axis: Annotated[
+        Literal[0, 2],
+        AS_NUMBER,
+        Option(
+            "geometry",
+            "0|2",
+            "the axis of an HDF5 file's slices (default: 2)",
+            on_append="default",
+            on_fit="default",
+        ),
+    ] = 2
 
     def __init__(self, **options: Any) -> None:
         try:
@@ -169,15 +238,23 @@ class Recipe(BaseModel):
     def _agree(self) -> Self:
         if len(self.mean or ()) != len(self.std or ()):
             raise ValueError("--mean and --std go together, with as many values each")
-        if self.mean and {"case", "none"} & set(self.normalize):
-            raise ValueError("--mean and --std cannot go with --normalize case or none")
+        if self.mean and {"case", "range", "rgb", "none"} & set(self.normalize):
+            raise ValueError(
+                "--mean and --std cannot go with --normalize case or none, nor with range or rgb"
+            )
         if self.folds and self.validation:
             raise ValueError("--folds takes the place of --validation: give one of them")
+        if self.classes and self.label_map:
+            raise ValueError("--classes is for named structures and --label-map for values: give one of them")
+        if self.ignore_label in (self.label_map or {}):
+            raise ValueError(f"--label-map gives a class to {self.ignore_label}, which is the --ignore-label")
         return self
 
 
-def flag(field: str) -> str:
-    return "--" + field.replace("_", "-")
+OPTIONS: dict[str, Option] = {
+    name: next(fact for fact in field.metadata if isinstance(fact, Option))
+    for name, field in Recipe.model_fields.items()
+}
 
 
 def _explain(problem: Any, options: dict[str, Any]) -> str:

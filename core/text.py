@@ -4,36 +4,48 @@ import csv
 import io
 import json
 import tomllib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from itertools import chain, dropwhile
 from typing import Any
-
-from charset_normalizer import from_bytes
 
 from voxelbeam import storage
 from voxelbeam.errors import BadFile
 
 MAX_TEXT_BYTES = 256 << 20
-# What Windows and macOS editors and spreadsheets write. Guessing among all code pages misreads short files.
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+_SEPARATORS = ",;\t|"
+# No text holds this character. Put after a table, it is a row of its own unless a quote was left open.
+_LAST_LINE = "\ud800"
+
+Row = tuple[int, list[str]]
+"""A line number, and the trimmed cells."""
 
 
-def read_text(path: str) -> str:
+def read_bytes(path: str) -> bytes:
+    """The whole of a file that a person wrote. Raises `BadFile` if it is missing or too large."""
     entry = storage.stat(path)
     if entry is None:
         raise BadFile(path, "There is no such file.", "Check the path.")
     if entry.size > MAX_TEXT_BYTES:
         raise BadFile(path, f"It has {entry.size:,} bytes; the limit is 256 MiB.", "Give a smaller file.")
-    text = from_bytes(storage.read(entry), cp_isolation=_ENCODINGS, threshold=1.0).best()
-    if text is None:
-        raise BadFile(path, "It is not text in an encoding that can be told.", "Save it as UTF-8.")
-    return str(text)
+    return storage.read(entry)
+
+
+def read_text(path: str) -> str:
+    """The text of the file at `path`: by its byte order mark, or else as UTF-8, or else as Windows-1252."""
+    from bs4.dammit import UnicodeDammit
+
+    data = read_bytes(path) or b"\n"  # The library logs a complaint about no bytes at all.
+    return UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
 
 
 def read_json(path: str) -> Any:
+    """The value in the JSON file at `path`."""
     return _parse(path, "JSON", json.loads)
 
 
 def read_toml(path: str) -> dict[str, Any]:
+    """The table in the TOML file at `path`."""
     document: dict[str, Any] = _parse(path, "TOML", tomllib.loads)
     return document
 
@@ -47,21 +59,44 @@ def _parse(path: str, language: str, loads: Callable[[str], Any]) -> Any:
         raise BadFile(path, f"It is not valid {language}: {error}.", "Mend it at that place.") from None
 
 
-def read_rows(path: str, is_first: Callable[[list[str]], bool]) -> list[tuple[int, list[str]]]:
-    """The line number and trimmed cells of each row, from the first that `is_first` accepts.
+def read_rows(path: str, is_first: Callable[[list[str]], bool]) -> list[Row]:
+    """The rows of the CSV, TSV or `.xlsx` file at `path`, from the first whose cells `is_first` accepts.
 
     That row also tells the separator, and whatever stands above it is a title. Empty rows are dropped.
     """
-    text = read_text(path)
-    readings = []
-    for separator in ",;\t|":
-        reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
-        try:
-            rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
-        except csv.Error as error:
-            cause = f"Line {reader.line_num} cannot be read as a table row: {error}."
-            raise BadFile(path, cause, "Close its quotes, or save the table as CSV again.") from None
-        rows = [(line, cells) for line, cells in rows if any(cells)]
-        first = next((index for index, (_, cells) in enumerate(rows) if is_first(cells)), len(rows))
-        readings.append(rows[first:])
-    return max(readings, key=lambda rows: len(rows[0][1]) if rows else 0)
+
+    def from_first(rows: Iterator[Row]) -> Iterator[Row]:
+        return dropwhile(lambda row: not is_first(row[1]), rows)
+
+    if path.lower().endswith(".xlsx"):
+        from voxelbeam.workbooks import read_sheets
+
+        sheets = {name: list(from_first(iter(rows))) for name, rows in read_sheets(path, read_bytes(path))}
+        tables = [name for name, rows in sheets.items() if rows]
+        if len(tables) > 1:
+            cause = f"Its sheets {tables[0]!r} and {tables[1]!r} both hold such a table."
+            raise BadFile(path, cause, "Hide or remove all but one, or save that one as CSV.")
+        return sheets[tables[0]] if tables else []
+
+    text, widths = read_text(path), {}
+    for separator in _SEPARATORS:
+        with suppress(BadFile, StopIteration):  # With a wrong separator, quotes do not pair up.
+            widths[separator] = len(next(from_first(_split_rows(path, text, separator)))[1])
+    return list(from_first(_split_rows(path, text, max(widths, key=widths.__getitem__, default=","))))
+
+
+def _split_rows(path: str, text: str, separator: str) -> Iterator[Row]:
+    lines = chain(io.StringIO(text, newline=None), [_LAST_LINE])
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    remedy, line = "Close its quotes, or save the table as CSV again.", 0
+    try:
+        for row in reader:
+            if row and row[-1].endswith(_LAST_LINE):
+                if row != [_LAST_LINE]:
+                    raise BadFile(path, f"Line {line + 1} opens a quote that is never closed.", remedy)
+                return
+            line, cells = reader.line_num, [cell.strip() for cell in row]
+            if any(cells):
+                yield line, cells
+    except csv.Error as error:
+        raise BadFile(path, f"Line {line + 1} cannot be read as a table row: {error}.", remedy) from None

@@ -22,7 +22,7 @@ COPY transforms transforms
 RUN pip install --no-cache-dir --constraint constraints.txt ".[dataflow]" && pip check
 
 WORKDIR /template
-COPY cli/template.py main.py
+COPY cli/flex_template.py main.py
 ENV FLEX_TEMPLATE_PYTHON_PY_FILE=/template/main.py
 
 # The name that this image is pushed under, so that the launcher gives its workers the same one.

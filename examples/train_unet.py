@@ -1,13 +1,14 @@
-"""Train a small 3-D U-Net on a built dataset, and report each validation case's Dice.
+"""Train a small 3-D U-Net on a built dataset, save it, and report each validation case's Dice.
 
     python examples/train_unet.py OUT --patch 32,32,32 --steps 600 --to predictions
 
 It runs on a TPU when given --tpu, and otherwise on every GPU, or on the CPU. With --to it also writes each
-validation case's predicted segmentation on the grid of its source.
+validation case's predicted segmentation on the grid of its source. segment.py applies the saved model to new scans.
 """
 
 import argparse
 from collections.abc import Sequence
+from pathlib import Path
 
 import keras
 import numpy as np
@@ -35,12 +36,14 @@ def unet(channels: int, classes: int, width: int) -> keras.Model:
     return keras.Model(image, keras.layers.Dense(classes, dtype="float32")(features))
 
 
-def segmentation_loss(label: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
+def segmentation_loss(label: tf.Tensor, logits: tf.Tensor, weight: tf.Tensor) -> tf.Tensor:
     """Cross-entropy, plus one minus the soft Dice of the foreground classes over the batch."""
-    truth, guess = tf.one_hot(label, logits.shape[-1]), tf.nn.softmax(logits)
+    truth, guess = (
+        x * weight[..., None] for x in (tf.one_hot(label, logits.shape[-1]), tf.nn.softmax(logits))
+    )
     shared, both = (tf.reduce_sum(voxels, [0, 1, 2, 3])[1:] for voxels in (truth * guess, truth + guess))
-    entropy = tf.nn.softmax_cross_entropy_with_logits(truth, logits)
-    return tf.reduce_mean(entropy) + 1 - tf.reduce_mean((2 * shared + 1) / (both + 1))
+    entropy = -tf.reduce_sum(truth * tf.nn.log_softmax(logits)) / tf.maximum(tf.reduce_sum(weight), 1)
+    return entropy + 1 - tf.reduce_mean((2 * shared + 1) / (both + 1))
 
 
 def train(
@@ -50,9 +53,12 @@ def train(
         optimizer = keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(rate, steps))
         optimizer.build(model.trainable_variables)
 
-    def replica_step(image: tf.Tensor, label: tf.Tensor) -> tf.Tensor:
+    def replica_step(image: tf.Tensor, label: tf.Tensor, weight: tf.Tensor | None = None) -> tf.Tensor:
+        if weight is None:  # Only a dataset with an ignored label yields one.
+            weight = tf.ones_like(label, tf.float32)
         with tf.GradientTape() as tape:
-            loss = segmentation_loss(label, model(image, training=True)) / strategy.num_replicas_in_sync
+            logits = model(image, training=True)
+            loss = segmentation_loss(label, logits, weight) / strategy.num_replicas_in_sync
         optimizer.apply(tape.gradient(loss, model.trainable_variables), model.trainable_variables)
         return loss
 
@@ -69,9 +75,9 @@ def train(
 
 
 def dice_by_case(
-    strategy: tf.distribute.Strategy, model: keras.Model, batches: loaders.Input
-) -> dict[int, float]:
-    """By row of cases.jsonl: the mean Dice of the foreground classes that are labelled or predicted."""
+    strategy: tf.distribute.Strategy, model: keras.Model, batches: loaders.Input, case_ids: Sequence[str]
+) -> dict[str, float]:
+    """Each case's mean Dice over the foreground classes that are labelled or predicted."""
 
     def count(image: tf.Tensor, label: tf.Tensor, weight: tf.Tensor, row: tf.Tensor) -> tuple[tf.Tensor, ...]:
         logits = model(image, training=False)
@@ -89,7 +95,7 @@ def dice_by_case(
         for patch_counts, row in zip(counts.numpy(), rows.numpy().tolist(), strict=True):
             totals[row] = totals.get(row, 0) + patch_counts.astype(np.float64)
     return {
-        row: float(np.mean(2 * shared[both > 0] / both[both > 0])) if both.any() else 1.0
+        case_ids[row]: float(np.mean(2 * shared[both > 0] / both[both > 0])) if both.any() else 1.0
         for row, (shared, both) in sorted(totals.items())
         if row >= 0
     }
@@ -113,19 +119,22 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser.add_argument("--fold", type=int, help="for a dataset built with --folds")
     parser.add_argument("--precision", choices=["mixed_bfloat16", "float32"], default="mixed_bfloat16")
     parser.add_argument("--tpu", help="the TPU's name, or local on a TPU VM")
+    parser.add_argument("--save", metavar="FILE", default="unet.keras", help="where to write the model")
     parser.add_argument("--to", metavar="DIR", help="where to write the predicted segmentations")
     options = parser.parse_args(arguments)
     if len(options.patch) != 3 or any(side % 4 for side in options.patch):
         parser.error("--patch takes d,h,w, each a multiple of 4")
+    if not options.save.endswith(".keras") or not Path(options.save).parent.is_dir():
+        parser.error("--save takes a name that ends in .keras, in a folder that exists")
     return options
 
 
-def main(arguments: Sequence[str] | None = None) -> tuple[list[float], dict[int, float]]:
+def main(arguments: Sequence[str] | None = None) -> tuple[list[float], dict[str, float]]:
     options = parse(arguments)
     strategy = choose_strategy(options.tpu)
     keras.utils.set_random_seed(0)
     keras.mixed_precision.set_global_policy(options.precision)
-    path, manifest = options.dataset, voxelbeam.Manifest.load(options.dataset)
+    path, dataset = options.dataset, voxelbeam.open(options.dataset)
     shared = {
         "patch": options.patch,
         "batch_size": options.batch_size,
@@ -137,12 +146,14 @@ def main(arguments: Sequence[str] | None = None) -> tuple[list[float], dict[int,
     )
     validation = loaders.eval_input(path, with_case=True, **shared)
     with strategy.scope():
-        model = unet(len(manifest.channels), len(manifest.labels), options.width)
+        model = unet(len(dataset.manifest.channels), len(dataset.manifest.labels), options.width)
     losses = train(strategy, model, training, options.steps, options.learning_rate)
+    model.save(options.save)
+    print(f"saved the model as {options.save}")
 
-    dice = dice_by_case(strategy, model, validation)
-    for row, score in dice.items():
-        print(f"row {row} of {manifest.cases}: Dice {score:.3f}")
+    dice = dice_by_case(strategy, model, validation, dataset.cases())
+    for case_id, score in dice.items():
+        print(f"{case_id}: Dice {score:.3f}")
     print(f"mean validation Dice: {np.mean(list(dice.values())):.3f}")
     if options.to:
         predictions = loaders.predict(tf.function(model), path, "validation", activation="softmax", **shared)

@@ -1,15 +1,13 @@
 """The endless, shuffled stream behind `train_input` and `image_input`."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from voxelbeam.loaders import checks
-from voxelbeam.loaders.hosts import Host, threads
-from voxelbeam.loaders.reading import Decoded, Draws
+from voxelbeam.dataset import checks
+from voxelbeam.loaders.draws import Cut, Draws, ReadRuns
+from voxelbeam.loaders.hosts import Host
 
 _ELEMENT_OVERHEAD = 512  # Bytes of bookkeeping for each buffered patch, which matter when patches are tiny.
 
@@ -28,51 +26,36 @@ class Epochs:
         checks.number("shuffle_bytes", self.shuffle_bytes)
         checks.whole("readers", self.readers)
 
-    def batches(
-        self,
-        draws: Draws,
-        host: Host,
-        decode: Callable[[tf.Tensor], Decoded],
-        cut: Callable[[Decoded, tf.Tensor], Any],
-    ) -> tf.data.Dataset:
-        """For ever, batches of `cut(decode(record), seed)`. An epoch depends on nothing before it."""
+    def batches(self, draws: Draws, host: Host, cut: Cut, patch_bytes: int) -> tf.data.Dataset:
+        """For ever, batches of `cut(record, draw)`. An epoch depends on nothing before it."""
         # Hosts must agree on the order of the shards even without a seed.
         shared_key, own_key = _key(self.seed or 0, 0), _key(self.seed, 1 + host.index)
 
-        def read(first: tf.Tensor, stop: tf.Tensor, salt: tf.Tensor) -> tf.data.Dataset:
-            return draws.read(
-                first, stop, decode, lambda record, draw: cut(record, tf.stack([salt, draw.number]))
-            )
+        half_buffer = min(
+            max(int(self.shuffle_bytes) // (2 * (patch_bytes + _ELEMENT_OVERHEAD)), 1), host.draws
+        )
 
-        def epoch(number: tf.Tensor) -> tf.data.Dataset:
+        def epoch(read_runs: ReadRuns, number: tf.Tensor) -> tf.data.Dataset:
             firsts, stops = _runs(draws, self.readers, host, tf.random.fold_in(shared_key, number))
             salt_seed, shuffle_seed = tf.unstack(tf.random.split(tf.random.fold_in(own_key, number)))
             salts = tf.random.stateless_uniform(tf.shape(firsts), salt_seed, None, None, tf.int64)
             runs = tf.data.Dataset.from_tensor_slices((firsts, stops, salts))
-            # One long stream per reader. Interleaving the runs themselves would open, and hold a record of,
-            # twice as many again ahead of time.
-            mixed = tf.data.Dataset.range(self.readers).interleave(
-                lambda reader: runs.shard(self.readers, reader).flat_map(read),
-                cycle_length=self.readers,
-                num_parallel_calls=threads(self.readers),
-                deterministic=True,
-            )
-            return _shuffle(mixed, self._half_buffer(mixed, host), shuffle_seed)
+            return _shuffle(read_runs(runs, self.readers), half_buffer, shuffle_seed)
 
-        stream = tf.data.Dataset.counter(self.start_epoch).flat_map(epoch)
-        # The shuffle buffer empties at the end of each epoch. This one feeds the model while it refills.
-        ready = stream.prefetch(self._half_buffer(stream, host))
+        def all_epochs(read_runs: ReadRuns) -> tf.data.Dataset:
+            epochs = tf.data.Dataset.counter(self.start_epoch).flat_map(
+                lambda number: epoch(read_runs, number)
+            )
+            # The shuffle buffer empties at the end of each epoch. This one feeds the model while it refills.
+            return epochs.prefetch(half_buffer)
+
+        ready = draws.patches(cut, all_epochs)
         endless = ready.apply(tf.data.experimental.assert_cardinality(tf.data.INFINITE_CARDINALITY))
         return endless.batch(host.batch_size, drop_remainder=True)
 
-    def _half_buffer(self, patches: tf.data.Dataset, host: Host) -> int:
-        specs = tf.nest.flatten(patches.element_spec)
-        size: int = sum(spec.shape.num_elements() * spec.dtype.size for spec in specs) + _ELEMENT_OVERHEAD
-        return min(max(int(self.shuffle_bytes) // (2 * size), 1), host.draws)
-
 
 def _runs(draws: Draws, readers: int, host: Host, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """The host's ranges of draws: shuffle the shards, lay them end to end, and take the host's stretch."""
+    """The host's runs of draws: shuffle the shards, lay them end to end, and take the host's stretch."""
     borders = draws.borders(readers)
     order = tf.random.experimental.stateless_shuffle(tf.range(len(borders) - 1), seed)
     order = tf.tile(order, [-(-host.stop // draws.total)])  # The tail is filled from the start.

@@ -1,17 +1,15 @@
 """The last step: images and labels in the form that the model takes."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 import tensorflow as tf
 
-from voxelbeam.loaders import channels, checks
-from voxelbeam.loaders.source import Source
-
-Labels = str | Sequence[Sequence[int]]
-_LABEL_NAMES = ["index", "one_hot", "one_hot_no_background", "binary"]
+from voxelbeam.dataset import checks
+from voxelbeam.dataset.labels import CheckedLabels, Labels, checked_labels
+from voxelbeam.dataset.selection import Selection
+from voxelbeam.loaders import channels
 
 
 @dataclass(frozen=True)
@@ -23,9 +21,9 @@ class ImageForm:
 
     @classmethod
     def checked(
-        cls, source: Source, *, dtype: str, standardize: bool, rgb: bool, channels_first: bool
+        cls, selection: Selection, *, dtype: str, standardize: bool, rgb: bool, channels_first: bool
     ) -> Self:
-        count = len(source.manifest.channels)
+        count = len(selection.manifest.channels)
         if rgb and count != 1:
             raise checks.refusal("rgb", rgb, f"it repeats a single channel, and this dataset has {count}.")
         return cls(float_type(dtype), standardize, rgb, channels_first)
@@ -46,25 +44,27 @@ class ImageForm:
 class LabelForm:
     """Applied to whole batches, after every buffer: a one-hot label is many times the size of its indices."""
 
-    labels: str | tuple[tuple[int, ...], ...]
+    labels: CheckedLabels
     classes: int
     image: ImageForm
+    ignore_index: int | None
 
     @classmethod
-    def checked(cls, source: Source, labels: Labels, image: ImageForm) -> Self:
-        classes = len(source.manifest.labels)
-        if not source.labelled and not (isinstance(labels, str) and labels == "index"):
-            raise checks.refusal("labels", labels, "these cases have no labels.")
-        if isinstance(labels, str):
-            return cls(checks.one_of("labels", labels, _LABEL_NAMES), classes, image)
-        regions = checks.listed(labels)
-        if not regions or not all(_is_region(region, classes) for region in regions):
-            demand = f"choose from {', '.join(_LABEL_NAMES)}, or list regions of classes 0 to {classes - 1}"
-            raise checks.refusal("labels", labels, demand + ", as in [[1, 2], [2]].")
-        return cls(tuple(map(tuple, regions)), classes, image)
+    def checked(cls, selection: Selection, labels: Labels, image: ImageForm) -> Self:
+        manifest = selection.manifest
+        return cls(checked_labels(selection, labels), len(manifest.labels), image, manifest.ignore_index)
+
+    def annotated(self, batch: tf.Tensor) -> tf.Tensor | None:
+        """A weight of 0 where nobody annotated, and 1 elsewhere. None in a dataset without such voxels."""
+        if self.ignore_index is None:
+            return None
+        return tf.cast(tf.cast(batch, tf.int32) != self.ignore_index, tf.float32)
 
     def __call__(self, batch: tf.Tensor) -> tf.Tensor:
+        """From stored labels. Voxels that nobody annotated become class 0."""
         index, dtype = tf.cast(batch, tf.int32), self.image.dtype
+        if self.ignore_index is not None:
+            index = tf.where(index == self.ignore_index, 0, index)
         match self.labels:
             case "index":
                 return index
@@ -84,11 +84,6 @@ def float_type(dtype: Any) -> tf.DType:
     """By name, or as TensorFlow's or NumPy's type."""
     name = getattr(dtype, "name", getattr(dtype, "__name__", dtype))
     return tf.as_dtype(checks.one_of("dtype", name, ["bfloat16", "float16", "float32"]))
-
-
-def _is_region(region: Any, classes: int) -> bool:
-    members = [] if checks.is_whole(region) else checks.listed(region)
-    return bool(members) and all(checks.is_whole(member) and 0 <= member < classes for member in members)
 
 
 def _move_channels(tensor: tf.Tensor, to: int) -> tf.Tensor:

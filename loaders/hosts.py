@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import tensorflow as tf
 
+from voxelbeam.dataset import checks
 from voxelbeam.errors import UsageError
-from voxelbeam.loaders import checks
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,15 @@ class Host:
 class Input:
     """Call it for a `tf.data.Dataset`, or pass it to `strategy.distribute_datasets_from_function`.
 
-    `steps` is the number of global batches in an epoch, which is the same on every host.
+    The loaders make it; there is no need to make one yourself.
+
+    Args:
+        build: Makes one host's dataset.
+        draws: The patches in an epoch, over all hosts.
+        batch_size: The patches in a step, over all replicas.
+
+    Attributes:
+        steps: The number of global batches in an epoch, which is the same on every host.
     """
 
     def __init__(self, build: Callable[[Host], tf.data.Dataset], *, draws: int, batch_size: int) -> None:
@@ -40,7 +48,22 @@ class Input:
         self.steps = -(-draws // self._batch_size)
 
     def __call__(self, input_context: tf.distribute.InputContext | None = None) -> tf.data.Dataset:
+        """Make the dataset. The first call on a mapped dataset reads each shard once, to check it.
+
+        Args:
+            input_context: Names this host among all. Without it, the dataset holds every host's batches.
+
+        Returns:
+            This host's part of each epoch, in batches for one replica.
+
+        Raises:
+            UsageError: The replicas cannot share `batch_size` equally.
+            DataError: A mapped shard is damaged. The message names it.
+        """
         options = tf.data.Options()
+        # A strategy that is handed the whole dataset would share out its files, and so lose records.
+        policy = tf.data.experimental.AutoShardPolicy
+        options.experimental_distribute.auto_shard_policy = policy.OFF if input_context else policy.DATA
         # Every buffer has a stated size. The tuner would add to them, up to half of the machine's memory.
         options.autotune.enabled = False
         dataset = self._build(self._host(input_context or tf.distribute.InputContext()))

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import tensorflow as tf
 
-from voxelbeam.loaders import checks
-from voxelbeam.loaders.volumes import Volume
+from voxelbeam.dataset import checks
+from voxelbeam.loaders.volumes import StoredVolume
 from voxelbeam.loaders.window import Window
 
 
 @dataclass(frozen=True)
-class Placement:
+class PatchPlacement:
     window: Window
     sampling: str
     foreground_share: float
@@ -19,7 +19,7 @@ class Placement:
         checks.one_of("sampling", self.sampling, ["uniform", "center", "normal"])
         checks.number("foreground_share", self.foreground_share, most=1)
 
-    def start(self, volume: Volume, seed: tf.Tensor) -> tf.Tensor:
+    def start(self, volume: StoredVolume, seed: tf.Tensor) -> tf.Tensor:
         """The first voxel of the patch's core."""
         first, last = self.window.limits(volume.extent)
         sampling_seed, foreground_seed = tf.unstack(tf.random.split(seed))
@@ -37,19 +37,20 @@ class Placement:
             return tf.cast(tf.round(center - tf.constant(self.window.core, tf.float32) / 2), tf.int32)
         return first + random_integers(3, seed) % (last - first + 1)
 
-    def _on_foreground(self, volume: Volume, otherwise: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+    def _on_foreground(self, volume: StoredVolume, otherwise: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
         coin, class_choice, voxel_choice = tf.unstack(random_integers(3, seed))
 
-        def around_a_voxel() -> tf.Tensor:
-            classes, _ = tf.unique(volume.foreground_class)
-            of_class = tf.equal(volume.foreground_class, classes[class_choice % tf.size(classes)])
-            voxels = tf.boolean_mask(volume.foreground_index, of_class)
+        def around_a_voxel(positions: tf.Tensor, class_at: tf.Tensor) -> tf.Tensor:
+            classes, _ = tf.unique(class_at)
+            voxels = tf.boolean_mask(positions, tf.equal(class_at, classes[class_choice % tf.size(classes)]))
             voxel = tf.cast(voxels[voxel_choice % tf.size(voxels)], tf.int32)
             return tf.unravel_index(voxel, volume.extent) - tf.constant(self.window.core) // 2
 
-        wanted = coin < int(self.foreground_share * tf.int32.max)
-        possible = tf.size(volume.foreground_index) > 0
-        return tf.ensure_shape(tf.cond(wanted & possible, around_a_voxel, lambda: otherwise), [3])
+        positions, class_at = volume.foreground()
+        wanted = (coin < int(self.foreground_share * tf.int32.max)) & (tf.size(positions) > 0)
+        return tf.ensure_shape(
+            tf.cond(wanted, lambda: around_a_voxel(positions, class_at), lambda: otherwise), [3]
+        )
 
 
 def random_integers(count: int, seed: tf.Tensor) -> tf.Tensor:

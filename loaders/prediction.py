@@ -9,12 +9,15 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from voxelbeam.errors import BadFile, UsageError
+from voxelbeam.dataset import checks
+from voxelbeam.dataset.selection import Path, Selection
+from voxelbeam.errors import BadFile, DataError, UsageError
 from voxelbeam.geometry import Box, triple
-from voxelbeam.loaders import checks
 from voxelbeam.loaders.forms import ImageForm
-from voxelbeam.loaders.source import Path, Source
-from voxelbeam.loaders.volumes import Volume, decode_volume
+from voxelbeam.loaders.shards.choice import can_map
+from voxelbeam.loaders.shards.faults import wrong_case
+from voxelbeam.loaders.shards.mapped import MappedReader
+from voxelbeam.loaders.volumes import StoredVolume, case_id_of, decode_volume
 from voxelbeam.loaders.window import Window
 from voxelbeam.records import read_records
 
@@ -42,16 +45,39 @@ def predict(
     channels_first: bool = False,
     pad: str = "background",
 ) -> Iterator[tuple[str, Floats]]:
-    """Each case's id and float32 probabilities `[D, H, W, K]`, as `voxelbeam.restore` takes them.
+    """Run a model over whole cases, by sliding windows that are blended with Gaussian weights.
 
-    `model` is called on batches of one static shape, in the form that `train_input` gives with the same
-    options. Its output goes through `activation`, is averaged over the models of a list and, with `mirror`,
-    over every flip, and is blended with Gaussian weights.
+    The model gets batches of one static shape, in the form that `train_input` gives with the same options.
+
+    Args:
+        model: Maps a batch to one array of its spatial shape, with a channel axis. A list is averaged.
+        path: The dataset's folder, local or `gs://`.
+        split: A split, or a list of them.
+        patch: The window: `(d, h, w)`, `(h, w)`, or None for the whole record.
+        overlap: The least share of a window that the next one covers too.
+        batch_size: Windows in a call of the model. The last call is filled.
+        activation: `softmax` or `sigmoid`, for a model that returns logits. It comes before any averaging.
+        mirror: Average over every flip.
+        fold: In a dataset with folds, the one that is `validation`. The others are `train`.
+        dtype: Of the model's input: `bfloat16`, `float16` or `float32`.
+        standardize: Z-score each channel of each window.
+        center_slice: 2.5-D: an odd number of slices in, and an answer for the middle one out.
+        rgb: Repeat a single channel to three.
+        channels_first: The model's input and output have the channel axis after the batch axis.
+        pad: What lies outside a case: `background` or `edge`.
+
+    Returns:
+        Each case's id and float32 probabilities `[D, H, W, K]`, one at a time, as `voxelbeam.restore`
+        takes them.
+
+    Raises:
+        UsageError: An argument is wrong, or the model returns another shape.
+        DataError: The dataset is missing or damaged, or a record is not the case that is listed there.
     """
-    source = Source.open(path, split, fold)
-    window = Window.checked(source, patch, center_slice=center_slice, pad=pad, whole_cases=True)
+    selection = Selection.open(path, split, fold)
+    window = Window.checked(selection, patch, center_slice=center_slice, pad=pad, whole_cases=True)
     form = ImageForm.checked(
-        source, dtype=dtype, standardize=standardize, rgb=rgb, channels_first=channels_first
+        selection, dtype=dtype, standardize=standardize, rgb=rgb, channels_first=channels_first
     )
     models = [model] if callable(model) else checks.listed(model)
     if not models or not all(map(callable, models)):
@@ -61,7 +87,7 @@ def predict(
     if checks.number("overlap", overlap, most=1) == 1:
         raise checks.refusal("overlap", overlap, "the windows would never move. Give less than 1.")
     ensemble = _Ensemble(models, window, form, checks.whole("batch_size", batch_size), activation, mirror)
-    return ((case_id, _slide(ensemble, volume, overlap)) for case_id, volume in _cases(source))
+    return ((case_id, _slide(ensemble, volume, overlap)) for case_id, volume in _cases(selection))
 
 
 @dataclass(frozen=True)
@@ -111,14 +137,16 @@ class _Stop(NamedTuple):
     shares: Floats
 
 
-def _slide(ensemble: _Ensemble, volume: Volume, overlap: float) -> Floats:
-    window, whole = ensemble.window, Box.whole(volume.image.shape[:3])
+def _slide(ensemble: _Ensemble, volume: StoredVolume, overlap: float) -> Floats:
+    window, whole = ensemble.window, Box.whole(triple(volume.extent.numpy().tolist()))
     firsts, lasts = np.array(window.limits(volume.extent)).tolist()
     axes = [_stops(*axis, overlap) for axis in zip(firsts, lasts, window.core, strict=True)]
     places, result = itertools.product(*axes), np.zeros(0, np.float32)
     while batch := list(itertools.islice(places, ensemble.batch_size)):
         starts = [triple(stop.start for stop in place) for place in batch]
-        answers = ensemble([window.cut(volume, tf.constant(start))[0] for start in starts])
+        with tf.device("CPU:0"):  # Or a whole mapped shard would be copied to the accelerator.
+            patches = [window.cut(volume, tf.constant(start))[0] for start in starts]
+        answers = ensemble(patches)
         if not result.size:
             result = np.zeros((*whole.shape, answers.shape[-1]), np.float32)
         for (d, h, w), start, answer in zip(batch, starts, answers, strict=True):
@@ -139,12 +167,34 @@ def _stops(first: int, last: int, side: int, overlap: float) -> list[_Stop]:
     return [_Stop(first + at, (bell / total[at : at + side]).astype(np.float32)) for at in offsets]
 
 
-def _cases(source: Source) -> Iterator[tuple[str, Volume]]:
-    """Whole cases, one at a time. Slices are stacked again."""
-    for shard, cases in itertools.groupby(source.cases, key=lambda case: case.shard):
-        records = read_records(source.paths[shard], source.manifest.compression)
+def _cases(selection: Selection) -> Iterator[tuple[str, StoredVolume]]:
+    """Whole cases, one at a time."""
+    mapped = selection.manifest.kind == "volumes" and can_map(selection)
+    volumes = _mapped_volumes(selection) if mapped else _decoded_volumes(selection)
+    return zip((case.case_id for case in selection.cases), volumes, strict=True)
+
+
+@tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]
+def _mapped_dataset(selection: Selection) -> tf.data.Dataset:
+    reader = MappedReader(selection, label=False)
+    return tf.data.Dataset.zip(reader.maps(), tf.data.Dataset.range(len(selection.cases))).map(reader.volume)
+
+
+def _mapped_volumes(selection: Selection) -> Iterator[StoredVolume]:
+    yield from _mapped_dataset(selection)
+
+
+def _decoded_volumes(selection: Selection) -> Iterator[StoredVolume]:
+    """Slices are stacked again."""
+    for shard, cases in itertools.groupby(selection.cases, key=lambda case: case.shard):
+        path = selection.paths[shard]
+        records = map(tf.constant, read_records(path, selection.manifest.compression))
         for case in cases:
-            parts = [decode_volume(source, r, label=False) for r in itertools.islice(records, case.records)]
+            parts = []
+            for record in itertools.islice(records, case.records):
+                if (found := case_id_of(record).numpy().decode(errors="replace")) != case.case_id:
+                    raise DataError("".join(wrong_case(path, found, case.case_id)))
+                parts.append(decode_volume(selection, record, label=False))
             if len(parts) < case.records:
-                raise BadFile(source.paths[shard], "It ends too early.", "Copy or build it again.")
-            yield case.case_id, parts[0]._replace(image=tf.concat([part.image for part in parts], axis=0))
+                raise BadFile(path, "It ends too early.", "Copy or build it again.")
+            yield parts[0]._replace(image=tf.concat([part.image for part in parts], axis=0))

@@ -1,51 +1,55 @@
 """A build from start to end, as seen from the machine that launches it."""
 
-import functools
 import os
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Literal, overload
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 from voxelbeam import storage
 from voxelbeam.errors import DataError, Fault, FaultyCases, UsageError, VoxelbeamError
-from voxelbeam.manifest import Manifest, all_shards, parse_manifest
-from voxelbeam.pipelines.preparing import Prepared, prepare
-from voxelbeam.pipelines.watching import Watcher, progress_channel
+from voxelbeam.manifest import LeftOut, Manifest, Notice, parse_manifest, read_cases
+from voxelbeam.pipelines.execution import Run, execute, execute_repairs
+from voxelbeam.pipelines.fingerprint import rebuilt
+from voxelbeam.pipelines.index import index_at
+from voxelbeam.pipelines.leftovers import clear_leftovers, mark_stopped, was_killed_after_commit
+from voxelbeam.pipelines.preparation import Prepared, prepare
+from voxelbeam.pipelines.record_index import RecordIndexer
+from voxelbeam.pipelines.staleness import corrections, differences
+from voxelbeam.pipelines.watcher import Watcher
 from voxelbeam.recipe import Recipe
-from voxelbeam.transforms.commit import current_manifest, lost_race, tidy
-from voxelbeam.transforms.job import Job
-from voxelbeam.transforms.scratch import Scratch, read_lines, write_lines
-from voxelbeam.transforms.surveying import Listed
+from voxelbeam.storage.access import accessing
+from voxelbeam.transforms.model.job import Job
+from voxelbeam.transforms.steps.commit import current_manifest, delete_surveys, lost_race, tidy
+from voxelbeam.transforms.steps.repair import lost_files, plan_repairs
+from voxelbeam.transforms.steps.work_dir import WorkDir
 
 if TYPE_CHECKING:
     from apache_beam.options.pipeline_options import PipelineOptions
 
 Path = str | os.PathLike[str]
-# Peak memory over the size of a case's files: they are compressed, and may be widened and resampled.
-_MEMORY_PER_SOURCE_BYTE = 16
+_MISREAD = "{out} was built by an earlier release, and this one corrects it"
 
 
 class OtherDataset(DataError):
     """OUT holds a dataset that this build would replace."""
 
+    def __init__(self, heading: str, reasons: Sequence[str], can_append: bool = True) -> None:
+        super().__init__(heading, reasons, can_append)
+        self.cause = "\n    ".join([f"{heading}:", *reasons])
+        self._or_append = ", add to it with --append" if can_append else ""
+
+    def __str__(self) -> str:
+        return f"{self.cause}\nReplace it with --overwrite{self._or_append}, or choose another --out."
+
 
 @dataclass(frozen=True)
-class Run:
-    """The options that concern the run, and are no part of the recipe."""
-
-    pipeline_options: "PipelineOptions | Sequence[str] | None" = None
-    skip_bad: bool = False
-    overwrite: bool = False
-    append: bool = False
-    workers: int | None = None
-    wait: bool = True
-
-    def __post_init__(self) -> None:
-        if self.overwrite and self.append:
-            raise UsageError("--overwrite replaces a dataset and --append adds to it: give one of them.")
-        if self.workers is not None and self.workers < 1:
-            raise UsageError(f"--workers {self.workers}: give at least 1.")
+class Checked:
+    draft: Manifest | None
+    """What the sound cases would make, with estimated sizes."""
+    faults: Sequence[Fault]
+    warnings: Sequence[Notice]
+    left_out: Sequence[LeftOut]
 
 
 @overload
@@ -60,6 +64,8 @@ def build(
     append: bool = False,
     workers: int | None = None,
     wait: Literal[True] = True,
+    anonymous: bool = False,
+    billing_project: str | None = None,
 ) -> Manifest: ...
 @overload
 def build(
@@ -73,6 +79,8 @@ def build(
     append: bool = False,
     workers: int | None = None,
     wait: bool,
+    anonymous: bool = False,
+    billing_project: str | None = None,
 ) -> Manifest | None: ...
 def build(
     sources: Path | Sequence[Path],
@@ -85,15 +93,32 @@ def build(
     append: bool = False,
     workers: int | None = None,
     wait: bool = True,
+    anonymous: bool = False,
+    billing_project: str | None = None,
 ) -> Manifest | None:
-    """Build the dataset at `out`, or finish it, and return its manifest.
+    """Build the dataset at `out`, or finish it.
 
-    Paths are local or `gs://`. `pipeline_options` are Beam's, as an object or a list of flags. The result
-    is None only for a job that was submitted and not waited for. Warnings are in `Manifest.warnings`.
+    Args:
+        sources: A folder, a table or a scan, or several. Paths are local or `gs://`.
+        out: The dataset's folder.
+        recipe: The options that decide the dataset's bytes. By default, `Recipe()`.
+        pipeline_options: Beam's options, as an object or a list of flags.
+        skip_bad: Whether to leave faulty cases out, and list them in `Manifest.skipped`.
+        overwrite: Whether to replace a dataset at `out` whose sources, options or voxels differ.
+        append: Whether to add the new cases to the dataset at `out`.
+        workers: How many cases a local run works on at once. By default, one for each usable core.
+        wait: Whether to wait for a job that runs elsewhere.
+        anonymous: Whether to read the sources' buckets without credentials.
+        billing_project: The project that pays for reading a Requester Pays bucket.
 
-    Raises `UsageError` for a wrong call, and `DataError` for faults in the data or the storage.
+    Returns:
+        The manifest, with the build's warnings in `warnings`. None only for a job that was not waited for.
+
+    Raises:
+        UsageError: The call is wrong.
+        DataError: There are faults in the data or the storage.
     """
-    run = Run(pipeline_options, skip_bad, overwrite, append, workers, wait)
+    run = Run(pipeline_options, skip_bad, overwrite, append, workers, wait, anonymous, billing_project)
     paths = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
     return run_build(paths, out, recipe or Recipe(), run, Watcher())
 
@@ -107,120 +132,151 @@ def run_build(
     if run.pipeline_options:
         from voxelbeam.pipelines import runners
 
-        runners.check_call(run.pipeline_options, [*map(storage.resolve, sources), out])
-    old, token = current_manifest(out)
-    prepared = prepare(sources, out, recipe, old if run.append else None)
-    job = replace(prepared.job, skip_bad=run.skip_bad, replaces=token)
-    scratch = Scratch(out, job.fingerprint)
+        runners.check_call(run.pipeline_options, [*map(storage.resolve, sources), out], wait=run.wait)
+    with accessing(run.access(sources, out, recipe.fit_from)):
+        old, token = current_manifest(out)
+        prepared = _prepare(sources, out, recipe, old if run.append else None, run, watcher)
+        prepared = _with_job(prepared, skip_bad=run.skip_bad, replaces=token)
+        if old is None:
+            return _write(prepared, run, watcher)
+        if run.append:
+            return _append(old, prepared, run, watcher)
+        if old.fingerprint == rebuilt(prepared.job.fingerprint, old.rebuilds):
+            return _repeat(old, prepared, run, watcher)
+        if not run.overwrite:
+            raise OtherDataset(
+                f"{out} holds a dataset from other sources or options", differences(old, prepared)
+            )
+        return _write(prepared, run, watcher)
 
-    if old and (old.fingerprint == job.fingerprint or not prepared.cases):
-        if old.skipped and prepared.cases and not run.skip_bad:
-            raise FaultyCases(old.skipped)
-        if not prepared.cases or _is_whole(out, old):
-            tidy(Scratch(out, old.fingerprint))  # In case its build was killed just after the commit.
-            watcher.announce(f"{out} is up to date.")
-            return old
-    elif old and not (run.overwrite or run.append):
-        raise OtherDataset(
-            f"{out} holds a dataset from other sources or options. "
-            "Replace it with --overwrite, add to it with --append, or choose another --out."
+
+def run_check(sources: Sequence[Path], recipe: Recipe, run: Run, watcher: Watcher) -> Checked:
+    with (
+        tempfile.TemporaryDirectory(prefix="voxelbeam-check-") as out,
+        accessing(run.access(sources, recipe.fit_from)),
+    ):
+        prepared = _with_job(_prepare(sources, out, recipe, None, run, watcher), skip_bad=True)
+        try:
+            execute(prepared, run, watcher, write=False)
+        except FaultyCases as error:
+            # As in a build, a fault of the whole dataset is most likely a consequence of the cases' own.
+            faults = [fault for fault in error.faults if fault.file != out]
+            faults = faults or [replace(fault, file=str(sources[0])) for fault in error.faults]
+            return Checked(None, faults, prepared.job.notices, prepared.left_out)
+        draft = parse_manifest(storage.read(WorkDir(out, prepared.job.fingerprint).draft), out)
+        return Checked(
+            draft.model_copy(update={"skipped": ()}), draft.skipped, draft.warnings, prepared.left_out
         )
 
+
+def _prepare(
+    sources: Sequence[Path],
+    out: str,
+    recipe: Recipe,
+    appended_to: Manifest | None,
+    run: Run,
+    watcher: Watcher,
+) -> Prepared:
+    """With the jobs that list DICOM and older picture records on the run's workers, should a layout need them."""
+    return prepare(
+        sources, out, recipe, appended_to, index_at(out, run, watcher), RecordIndexer(out, run, watcher)
+    )
+
+
+def _repeat(old: Manifest, prepared: Prepared, run: Run, watcher: Watcher) -> Manifest | None:
+    """The command that built `old`, on files of the same sizes and times."""
+    job = prepared.job
+    corrected, lost = corrections(old, job, prepared.cases), lost_files(job.out, old)
+    if run.overwrite and not (corrected or lost) and was_killed_after_commit(job.out, old.fingerprint):
+        watcher.announce("The interrupted build had landed. To have every case read anew, run this again.")
+    elif run.overwrite:  # An edit can keep a file's size and time, so only reading the voxels tells.
+        clear_leftovers(job.out, old.fingerprint, watcher, all_of_them=not (corrected or lost))
+        delete_surveys(job.out)
+        rebuilds = old.rebuilds + 1
+        again = _with_job(
+            prepared,
+            fingerprint=rebuilt(job.fingerprint, rebuilds),
+            rebuilds=rebuilds,
+            only_if_changed=not (corrected or lost),
+        )
+        new = _write(again, run, watcher)
+        return _up_to_date(old, job, watcher) if new == old else new
+    if corrected:
+        raise OtherDataset(_MISREAD.format(out=job.out), corrected, can_append=False)
+    if old.skipped and not run.skip_bad:
+        raise FaultyCases(old.skipped)
+    if old.cases in lost:
+        return _write(_with_job(prepared, fingerprint=old.fingerprint, rebuilds=old.rebuilds), run, watcher)
+    if lost:
+        return old if _repair(old, lost, prepared, run, watcher) else None
+    return _up_to_date(old, job, watcher)
+
+
+def _append(old: Manifest, prepared: Prepared, run: Run, watcher: Watcher) -> Manifest | None:
+    job = prepared.job
+    if corrected := corrections(old, job, prepared.unchanged):
+        raise OtherDataset(_MISREAD.format(out=job.out), corrected, can_append=False)
+    lost = lost_files(job.out, old)
+    if lost and not _repair(old, lost, prepared, run, watcher):
+        if prepared.cases:
+            raise DataError(
+                "No case has been appended yet. Run the same command again once that job has ended."
+            )
+        return None
+    if prepared.cases:
+        return _write(prepared, run, watcher)
+    return old if lost else _up_to_date(old, job, watcher)
+
+
+def _up_to_date(old: Manifest, job: Job, watcher: Watcher) -> Manifest:
+    """With what listing the sources has found this time, since a stray scan changes no fingerprint."""
+    clear_leftovers(job.out, old.fingerprint, watcher, all_of_them=False)
+    watcher.announce(f"{job.out} is up to date.")
+    warnings = {notice.kind: notice for notice in (*old.warnings, *job.notices)}
+    if all(notice in old.warnings for notice in job.notices):
+        return old
+    return old.model_copy(update={"warnings": tuple(warnings.values()), "left_out": job.left_out})
+
+
+def _repair(old: Manifest, lost: set[str], prepared: Prepared, run: Run, watcher: Watcher) -> bool:
+    """Returns whether the job has ended."""
+    job, resolved = prepared.job, old.recipe.resolved
+    cases = {case.case_id: case for case in (*prepared.cases, *prepared.unchanged)}
+    repairs = plan_repairs(lost, read_cases(job.out, old), cases, old.label_dtype)
+    probed = Recipe(spacing=resolved.get("spacing"), classes=resolved.get("classes"))
+    recipe = job.recipe.model_copy(
+        update={"spacing": probed.spacing, "classes": job.recipe.classes or probed.classes}
+    )
+    if has_ended := execute_repairs(
+        repairs, replace(job, fingerprint=old.fingerprint, recipe=recipe), run, watcher
+    ):
+        tidy(WorkDir(job.out, old.fingerprint))
+    return has_ended
+
+
+def _write(prepared: Prepared, run: Run, watcher: Watcher) -> Manifest | None:
+    job = prepared.job
+    work_dir = WorkDir(job.out, job.fingerprint)
     try:
-        finished = _execute(replace(prepared, job=job), run, watcher, write=True)
+        has_ended = execute(prepared, run, watcher, write=True)
     except FaultyCases:
-        tidy(scratch)  # The surveys stay, for when the faults are mended.
+        tidy(work_dir)  # The surveys stay, for when the faults are mended.
         raise
     except VoxelbeamError:
         # A build that wins a race deletes the loser's files, so the loser may fail in any way.
-        winner, now = current_manifest(out)
-        if now == token or not winner:
+        winner, token = current_manifest(job.out)
+        if token == job.replaces or not winner:
+            mark_stopped(work_dir)
             raise
-        tidy(scratch)
+        tidy(work_dir)
         if winner.fingerprint != job.fingerprint:
-            raise lost_race(out) from None
+            raise lost_race(job.out) from None
         return winner
-    if not finished:
+    if not has_ended:
         return None
-    tidy(scratch)  # The runner's own files, which a job cannot delete from under itself.
-    return Manifest.load(out)
+    tidy(work_dir)  # The runner's own files, which a job cannot delete from under itself.
+    return Manifest.load(job.out)
 
 
-def run_check(
-    sources: Sequence[Path], recipe: Recipe, workers: int | None, watcher: Watcher
-) -> tuple[Manifest | None, Sequence[Fault]]:
-    """The manifest that the sound cases would get, with estimated sizes, and every fault."""
-    with tempfile.TemporaryDirectory(prefix="voxelbeam-check-") as out:
-        prepared = prepare(sources, out, recipe)
-        faults: Sequence[Fault] = ()
-        try:
-            _execute(prepared, Run(workers=workers), watcher, write=False)
-        except FaultyCases as error:
-            faults = [replace(f, file=str(sources[0])) if f.file == out else f for f in error.faults]
-        draft = storage.snapshot(Scratch(out, prepared.job.fingerprint).draft)
-        return parse_manifest(draft.data, out) if draft else None, faults
-
-
-def _is_whole(out: str, manifest: Manifest) -> bool:
-    sizes = {
-        entry.path: entry.size for entry in storage.walk(storage.join(out, f"data-{manifest.fingerprint}"))
-    }
-    shards_there = all(
-        sizes.get(storage.join(out, shard.path)) == shard.bytes for shard in all_shards(manifest)
-    )
-    return shards_there and storage.join(out, manifest.cases) in sizes
-
-
-def _execute(prepared: Prepared, run: Run, watcher: Watcher, *, write: bool) -> bool:
-    """Run the graph, and raise our own error for a job that stopped. Returns whether the job has ended."""
-    job = prepared.job
-    scratch = Scratch(job.out, job.fingerprint)
-    watcher.listed(job, len(prepared.cases))
-    # Beam takes a second or two to import, which wrong calls and finished datasets need not wait for.
-    from voxelbeam.pipelines import graph, runners
-    from voxelbeam.transforms.stages import marked_message
-
-    options = runners.own_options(run.pipeline_options)
-    workers = run.workers or runners.default_workers(options)
-    write_lines(scratch.cases, Listed, prepared.batches(workers))
-    storage.delete(job.out, [scratch.faults])
-
-    def expand_with(job: Job) -> runners.Expand:
-        return functools.partial(graph.expand, job=job, write=write)
-
-    try:
-        match runners.runner_of(options):
-            case "local":
-                with progress_channel(watcher) as channel:
-                    runners.run_locally(expand_with(replace(job, progress=channel)), options, workers)
-                return True
-            case "dataflow":
-                from voxelbeam.pipelines.dataflow import run_on_dataflow
-
-                largest = max(case.size for case in prepared.cases)
-                return run_on_dataflow(
-                    expand_with(job),
-                    options,
-                    scratch=scratch.folder,
-                    fingerprint=job.fingerprint,
-                    case_bytes=largest * _MEMORY_PER_SOURCE_BYTE,
-                    wait=run.wait,
-                    announce=watcher.announce,
-                )
-            case _:
-                return runners.run_elsewhere(expand_with(job), options, wait=run.wait)
-    except Exception as error:
-        if storage.stat(scratch.faults):
-            raise FaultyCases(list(read_lines(scratch.faults, Fault))) from None
-        if message := marked_message(error):
-            raise DataError(message) from None
-        if _was_interrupted(error):
-            raise KeyboardInterrupt from None
-        raise
-
-
-def _was_interrupted(error: BaseException | None) -> bool:
-    """Beam turns a Ctrl-C into a RuntimeError."""
-    while error and not isinstance(error, KeyboardInterrupt):
-        error = error.__cause__ or error.__context__
-    return error is not None
+def _with_job(prepared: Prepared, **changes: Any) -> Prepared:
+    return replace(prepared, job=replace(prepared.job, **changes))

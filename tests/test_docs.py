@@ -39,6 +39,7 @@ def demo(tmp_path_factory):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if snippets(page)], ids=lambda page: page.name)
+@pytest.mark.slow
 def test_snippets_run(page, demo, tmp_path, monkeypatch):
     shutil.copytree(demo, tmp_path / demo.name)
     (tmp_path / "examples").symlink_to(ROOT / "examples")

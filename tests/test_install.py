@@ -22,6 +22,7 @@ def run(*words, **options):
     not (ROOT / ".git").exists() or not UV, reason="needs a git checkout and uv, as make test has"
 )
 @pytest.mark.parametrize("way", ["wheel", "git"])
+@pytest.mark.slow
 def test_the_demo_runs_from_an_install(tmp_path, way):
     package = f"voxelbeam @ git+{ROOT.as_uri()}"
     if way == "wheel":

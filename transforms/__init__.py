@@ -1,1 +1,1 @@
-"""Reading, measuring and writing cases. Private: only `stages` and `combiners` know of Beam."""
+"""Reading, measuring and writing cases. Private: only `beam` knows of Beam."""

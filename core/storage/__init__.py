@@ -1,14 +1,16 @@
 """All file access, for local paths and `gs://`. A path is a plain string, and never a pattern."""
 
 import functools
+import os
 import posixpath
 from collections.abc import Callable, Iterable, Iterator
 from typing import BinaryIO
 
 from voxelbeam.errors import UsageError
+from voxelbeam.storage.access import Access, accessing
 from voxelbeam.storage.backend import Backend, Buffer, Entry, Snapshot, Stored
 
-__all__ = ["Buffer", "Entry", "Snapshot", "Stored"]
+__all__ = ["Access", "Buffer", "Entry", "Snapshot", "Stored", "accessing"]
 
 
 def is_remote(path: str) -> bool:
@@ -46,6 +48,12 @@ def open(file: str | Entry) -> BinaryIO:
 def read(file: str | Entry) -> bytes:
     with open(file) as stream:
         return stream.read()
+
+
+def read_range(entry: Entry, start: int, stop: int) -> bytes:
+    """The bytes from `start` up to `stop`, or to the file's end, in one request and with no read-ahead."""
+    stop = min(stop, entry.size)
+    return _backend(entry.path).read_range(entry, min(start, stop), stop)
 
 
 def snapshot(path: str) -> Snapshot | None:
@@ -103,3 +111,6 @@ def _gcs() -> Backend:
     from voxelbeam.storage.gcs import GcsStorage
 
     return GcsStorage()
+
+
+os.register_at_fork(after_in_child=_gcs.cache_clear)  # A child must not share its parent's connections.

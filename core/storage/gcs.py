@@ -12,13 +12,16 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from typing import Any, BinaryIO
 
+import google_crc32c
 from google.api_core.exceptions import Forbidden, NotFound, PreconditionFailed
 from google.cloud.storage import Client
 from google.cloud.storage.retry import DEFAULT_RETRY
 
 from voxelbeam.errors import MissingFile, StorageError, UsageError
+from voxelbeam.storage.access import current_access
 from voxelbeam.storage.backend import Buffer, Entry, Snapshot, Stored, changed
 from voxelbeam.storage.gcs_errors import explain
+from voxelbeam.storage.gzip_encoding import InflatingReader, plain_size
 from voxelbeam.storage.streams import ChunkStream, RangeReader
 
 UPLOAD_BYTES = 16 << 20  # Each writer holds this much. GCS wants a multiple of 256 KiB.
@@ -29,12 +32,14 @@ _RETRY = DEFAULT_RETRY.with_delay(initial=0.1, maximum=20.0, multiplier=2.0).wit
 _FIRST_RETRY = _RETRY.with_delay(maximum=2.0).with_timeout(10.0)
 _TIMEOUT = (10.0, 60.0)  # To connect, and between two packets.
 _CONTENT_TYPES = {".html": "text/html", ".json": "application/json"}  # So that a browser shows them.
+# The version of an object that is read inflated: its generation, this mark, and its stored size.
+_INFLATED = "+gzip"
 
 
 class GcsStorage:
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._client: Any = None
+        self._clients: dict[bool, Any] = {}
         self._buckets_found: set[str] = set()
 
     def resolve(self, path: str) -> str:
@@ -47,25 +52,46 @@ class GcsStorage:
         bucket, name = _split(root.rstrip("/"))
         prefix = f"{name}/" if name else ""
         is_folder = False
+        encoded = []
         for blob in self._list(root, prefix):
             is_folder = True
             if not blob.name.endswith("/") and not any(map(skip, blob.name[len(prefix) :].split("/"))):
-                yield _entry(f"gs://{bucket}/{blob.name}", blob)
-        if not is_folder and (entry := self.stat(root)):
-            yield entry
+                entry = _entry(f"gs://{bucket}/{blob.name}", blob)
+                if blob.content_encoding == "gzip":
+                    encoded.append(entry)
+                else:
+                    yield entry
+        if encoded:
+            with ThreadPoolExecutor(_CONNECTIONS) as pool:
+                yield from pool.map(self._inflated, encoded)
+        if not is_folder and (file := self.stat(root)):
+            yield file
 
     def stat(self, path: str) -> Entry | None:
         blob = self._described(path)
-        return None if blob is None else _entry(path, blob)
+        if blob is None:
+            return None
+        return self._inflated(_entry(path, blob)) if blob.content_encoding == "gzip" else _entry(path, blob)
 
     def open(self, path: str, listed: Entry | None) -> BinaryIO:
         entry = listed or self.stat(path)
         if entry is None:
             raise MissingFile(f"Cannot read {path}: No such file.")
-        return io.BufferedReader(RangeReader(path, entry.size, functools.partial(self._fetch, entry)))
+        stored = _as_stored(entry)
+        reader = RangeReader(path, stored.size, functools.partial(self._fetch, stored))
+        return io.BufferedReader(reader if stored == entry else InflatingReader(path, entry.size, reader))
+
+    def read_range(self, entry: Entry, start: int, stop: int) -> bytes:
+        if _as_stored(entry) == entry:
+            return self._fetch(entry, start, stop) if start < stop else b""
+        with self.open(entry.path, entry) as stream:
+            stream.seek(start)
+            return stream.read(stop - start)
 
     def snapshot(self, path: str) -> Snapshot | None:
         while entry := self.stat(path):
+            if (stored := _as_stored(entry)) != entry:
+                return Snapshot(self.read_range(entry, 0, entry.size), stored.version)
             data = self._download(entry, 0, entry.size)
             if data is not None:  # Else it was replaced between the two requests.
                 return Snapshot(data, entry.version)
@@ -73,7 +99,13 @@ class GcsStorage:
 
     def checksum(self, path: str) -> Stored | None:
         blob = self._described(path)
-        return None if blob is None else _stored(blob)
+        if blob is None or blob.content_encoding != "gzip":
+            return None if blob is None else _stored(blob)
+        size = crc = 0
+        with self.open(path, None) as stream:  # GCS's own checksum is that of the compressed bytes.
+            while chunk := stream.read(1 << 22):
+                size, crc = size + len(chunk), google_crc32c.extend(crc, chunk)
+        return Stored(size, crc)
 
     def create(self, path: str, chunks: Iterable[Buffer]) -> Stored:
         stream = ChunkStream(chunks)
@@ -112,30 +144,35 @@ class GcsStorage:
         with ThreadPoolExecutor(_CONNECTIONS) as pool:
             list(pool.map(self._delete, paths))
 
+    def _inflated(self, stored: Entry) -> Entry:
+        size = plain_size(stored.path, stored.size, functools.partial(self._fetch, stored))
+        return (
+            stored if size is None else Entry(stored.path, size, f"{stored.version}{_INFLATED}{stored.size}")
+        )
+
     def _delete(self, path: str) -> None:
         with self._request("delete", path) as call, suppress(NotFound):
             self._blob(path).delete(**call)
 
     def _list(self, path: str, prefix: str) -> Iterator[Any]:
-        fields = "items(name,size,generation),nextPageToken"
+        fields = "items(name,size,generation,contentEncoding),nextPageToken"
         with self._request("list", path) as call:
             # The pages share one policy, and a long listing needs the patient one.
             if not self._buckets_found:
                 self._find_bucket(path, call)
             call["retry"] = _RETRY
-            yield from self._connect().list_blobs(_split(path)[0], prefix=prefix, fields=fields, **call)
+            yield from self._bucket(path).list_blobs(prefix=prefix, fields=fields, **call)
 
     def _find_bucket(self, path: str, call: dict[str, Any]) -> None:
         """Raise NotFound for a missing bucket. A listing needs fewer rights than the bucket's metadata."""
-        bucket, name = _split(path)
         with suppress(Forbidden):
-            next(self._connect().list_blobs(bucket, prefix=name, max_results=1, **call).pages)
+            next(self._bucket(path).list_blobs(prefix=_split(path)[1], max_results=1, **call).pages)
 
     def _described(self, path: str) -> Any:
         """The object's metadata, or None if it is missing from a bucket that exists."""
         bucket, name = _split(path)
         with self._request("read", path) as call:
-            if name and (blob := self._connect().bucket(bucket).get_blob(name, **call)):
+            if name and (blob := self._bucket(path).get_blob(name, **call)):
                 return blob
             if bucket not in self._buckets_found:  # A missing bucket is a 404 too.
                 self._find_bucket(path, call)
@@ -188,27 +225,35 @@ class GcsStorage:
     @contextmanager
     def _request(self, action: str, path: str) -> Iterator[dict[str, Any]]:
         """Gives the arguments that every call of the client takes, and explains whatever it raises."""
-        bucket = _split(path)[0]
+        bucket, anonymous = _split(path)[0], current_access().is_anonymous(path)
         try:
             yield {"retry": _RETRY if self._buckets_found else _FIRST_RETRY, "timeout": _TIMEOUT}
         except Exception as error:  # The client lets through the errors of five libraries below it.
-            raise StorageError(f"Cannot {action} {path}: {explain(error, bucket, action)}") from error
+            raise StorageError(
+                f"Cannot {action} {path}: {explain(error, bucket, action, anonymous)}"
+            ) from error
         self._buckets_found.add(bucket)
 
     def _blob(self, path: str) -> Any:
-        bucket, name = _split(path)
-        return self._connect().bucket(bucket).blob(name)
+        return self._bucket(path).blob(_split(path)[1])
 
-    def _connect(self) -> Any:
+    def _bucket(self, path: str) -> Any:
+        access = current_access()
+        return self._client(access.is_anonymous(path)).bucket(
+            _split(path)[0], user_project=access.payer(path)
+        )
+
+    def _client(self, anonymous: bool) -> Any:
         with self._lock:
-            if self._client is None:
+            if anonymous not in self._clients:
                 # Else the client asks after each bucket in the background, only to label its traces.
                 os.environ.setdefault("DISABLE_GCS_PYTHON_CLIENT_OTEL_BUCKET_METADATA", "true")
-                client = Client(project=None)
-                for adapter in client._http.adapters.values():  # They keep only ten connections each.
+                client = Client.create_anonymous_client() if anonymous else Client(project=None)
+                # No public setting widens its pool of ten: 640 requests in 32 threads opened 270 connections, not 38.
+                for adapter in client._http.adapters.values():
                     adapter.init_poolmanager(1, max(_CONNECTIONS, os.cpu_count() or 1))
-                self._client = client
-            return self._client
+                self._clients[anonymous] = client
+            return self._clients[anonymous]
 
 
 def _split(path: str) -> tuple[str, str]:
@@ -218,6 +263,11 @@ def _split(path: str) -> tuple[str, str]:
 
 def _entry(path: str, blob: Any) -> Entry:
     return Entry(path, blob.size, str(blob.generation))
+
+
+def _as_stored(entry: Entry) -> Entry:
+    generation, inflated, stored_size = entry.version.partition(_INFLATED)
+    return Entry(entry.path, int(stored_size), generation) if inflated else entry
 
 
 def _stored(blob: Any) -> Stored:

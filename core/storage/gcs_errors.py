@@ -10,10 +10,22 @@ _LOG_IN = "Run gcloud auth application-default login, or set GOOGLE_APPLICATION_
 _AGAIN = "Run the same command again: it carries on."
 
 
-def explain(error: BaseException, bucket: str, action: str) -> str:
+def explain(error: BaseException, bucket: str, action: str, anonymous: bool) -> str:
     match error:
+        case api.Unauthorized() | api.Forbidden() | auth.InvalidOperation() if anonymous:
+            return f"gs://{bucket} is not open to the public. Leave out --anonymous."
+        case api.BadRequest() if "requester pays" in _sentence(error).lower():
+            return f"gs://{bucket} charges whoever reads it. Give --billing-project with a project of yours."
+        case api.Forbidden() if "serviceusage.services.use" in _sentence(error):
+            return (
+                f"Permission denied ({_sentence(error)}). "
+                "This needs roles/serviceusage.serviceUsageConsumer on the project that is billed."
+            )
         case auth.DefaultCredentialsError():
-            return f"No usable Google Cloud credentials ({_sentence(error).split('. ')[0]}). {_LOG_IN}"
+            public = "" if action in ("write", "delete") else " Public sources need none, with --anonymous."
+            return (
+                f"No usable Google Cloud credentials ({_sentence(error).split('. ')[0]}). {_LOG_IN}{public}"
+            )
         case auth.RefreshError() | api.Unauthorized():
             return f"Google Cloud refused the credentials ({_sentence(error)}). {_LOG_IN}"
         case api.Forbidden():

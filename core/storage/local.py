@@ -60,6 +60,11 @@ class LocalStorage:
         with _explained("read", path):
             return open(path, "rb")
 
+    def read_range(self, entry: Entry, start: int, stop: int) -> bytes:
+        with self.open(entry.path, entry) as stream, _explained("read", entry.path):
+            stream.seek(start)
+            return stream.read(stop - start)
+
     def snapshot(self, path: str) -> Snapshot | None:
         if self.stat(path):
             with suppress(MissingFile), _explained("read", path), open(path, "rb") as stream:
@@ -136,7 +141,7 @@ def _explained(action: str, path: str) -> Iterator[None]:
 def _staged(path: str, chunks: Iterable[Buffer]) -> Iterator[tuple[str, Stored]]:
     """Write beside `path` under a hidden name, which is gone again on exit."""
     folder, name = os.path.split(path)
-    partial = os.path.join(folder, f".{name}.{os.urandom(6).hex()}.partial")
+    partial = os.path.join(folder, f".{name[:40]}.{os.urandom(6).hex()}.partial")
     size = crc = 0
     try:
         with _explained("write", path):

@@ -14,7 +14,10 @@ _WINDOWS_KEPT = 3  # HDF5 goes to and fro between its index and its chunks.
 
 
 class RangeReader(io.RawIOBase):
-    """Reads through `fetch(start, stop)`: little after a jump, and more while the reader moves forward."""
+    """Reads through `fetch(start, stop)`: little after a jump, and more while the reader moves forward.
+
+    The client's own reader has one window: 40 MiB for a header, or at 256 KiB 50 requests where this makes 3.
+    """
 
     def __init__(self, name: str, size: int, fetch: Callable[[int, int], bytes]) -> None:
         self.name = name

@@ -69,11 +69,12 @@ resource "google_storage_bucket_iam_member" "builder_reads_source" {
   }
 }
 
+# Google's least role for creating jobs. dataflow.developer may not look up the machine type.
 resource "google_project_iam_member" "launcher" {
   for_each = var.launchers
 
   project = var.project
-  role    = "roles/dataflow.developer"
+  role    = "roles/dataflow.admin"
   member  = each.key
 }
 

@@ -28,6 +28,10 @@ resource "google_storage_bucket" "data" {
   public_access_prevention    = "enforced"
   depends_on                  = [google_project_service.used]
 
+  soft_delete_policy {
+    retention_duration_seconds = var.soft_delete_days * 86400
+  }
+
   lifecycle_rule {
     condition {
       matches_prefix = ["staging/"]

@@ -18,3 +18,14 @@ variable "launchers" {
   type        = set(string)
   default     = []
 }
+
+variable "soft_delete_days" {
+  description = "How long deleted objects are kept, and billed. Above 0, Beam warns of the cost at each launch."
+  type        = number
+  default     = 0
+
+  validation {
+    condition     = var.soft_delete_days == 0 || (var.soft_delete_days >= 7 && var.soft_delete_days <= 90)
+    error_message = "Give 0, or 7 to 90."
+  }
+}

@@ -9,6 +9,7 @@ from PIL import Image
 
 from voxelbeam import loaders
 from voxelbeam.cli.phantoms import write_phantoms
+from voxelbeam.loaders.augment.chain import Chain
 from voxelbeam.pipelines import build
 
 EXAGGERATED = {
@@ -20,6 +21,13 @@ EXAGGERATED = {
     "gamma": loaders.Gamma(p=1, gamma=(0.4, 2.2)),
     "intensity": loaders.Intensity(shift=0.8, scale=(0.5, 1.5)),
     "gaussian_noise": loaders.GaussianNoise(p=1, max_std=1.2),
+    "rotate": loaders.Rotate(p=1),
+    "scale": loaders.Scale(p=1),
+    "elastic": loaders.Elastic(p=1, displacement=(4, 6), smoothness=8),
+    "blur": loaders.Blur(p=1, sigma=(0.5, 3)),
+    "low_resolution": loaders.LowResolution(p=1, scale=(0.1, 0.5)),
+    "bias_field": loaders.BiasField(p=1, strength=1.2),
+    "nnunet": Chain.checked("nnunet", tf.TensorSpec([56, 56, 4]), labelled=True),
 }
 COLOURS = np.array([[0, 0, 0], [230, 80, 60], [60, 180, 110], [250, 200, 40]])
 

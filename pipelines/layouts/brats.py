@@ -1,160 +1,156 @@
-"""One folder for each case, with one NIfTI for each modality."""
+"""BraTS: the layout `folders`, with what its label values mean in each year and challenge."""
 
-import difflib
-import posixpath
 import re
-import unicodedata
-from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
-from pathlib import PurePosixPath
+from dataclasses import dataclass, replace
+from enum import Enum
 
-from voxelbeam.errors import Fault, some
-from voxelbeam.manifest import notice
-from voxelbeam.pipelines.layouts.base import Collection, missing_label, wants_labels
-from voxelbeam.pipelines.layouts.listing import Listing, Volume, pick
+from voxelbeam.errors import DataError, UsageError, some
+from voxelbeam.pipelines.layouts import folders
+from voxelbeam.pipelines.layouts.base import Collection, LayoutFit, Sign, wants_labels
+from voxelbeam.pipelines.layouts.folders import NEWER_NAMES, CaseFolder, could_be_brats
+from voxelbeam.pipelines.layouts.listing import Listing
 from voxelbeam.recipe import Recipe
-from voxelbeam.transforms.case import Case
-from voxelbeam.transforms.job import Classes
+from voxelbeam.transforms.model.case import Case
+from voxelbeam.transforms.model.job import Classes
 
 LOOKS_FOR = (
     "a folder for each case, with <case>_{flair,t1,t1ce,t2,seg}.nii.gz or <case>-{t2f,t1n,t1c,t2w,seg}.nii.gz "
     "(name other files with --modalities and --truth)"
 )
-_NEWER_NAMES = {"flair": "t2f", "t1": "t1n", "t1ce": "t1c", "t2": "t2w"}
-_OTHER_NAME = _NEWER_NAMES | {newer: older for older, newer in _NEWER_NAMES.items()}
-_CLASSES = {0: "background", 1: "necrotic core", 2: "oedema", 3: "enhancing tumour"}
-_VISIT = re.compile(r"(BraTS-[A-Za-z-]+-\d+)-\d+", re.IGNORECASE)
+_ADULT = {0: "background", 1: "necrotic core", 2: "oedema", 3: "enhancing tumour"}
+_PAEDIATRIC = {0: "background", 1: "enhancing tumour", 2: "non-enhancing tumour", 3: "cyst", 4: "oedema"}
+_ANY_NAME = re.compile(r"brats.*\d", re.IGNORECASE)
+_OLDER_NAME = re.compile(r"brats[-_ ]?(20)?(1[7-9]|2[0-2])_", re.IGNORECASE)
+_NEWER_NAME = re.compile(r"brats-[a-z-]+-\d{5}", re.IGNORECASE)
+_YEAR = re.compile(r"brats[-_ ]?(?:peds?[-_ ]?)?(202[3-9])", re.IGNORECASE)
+_FOUR_IS_THREE, _THREE_WAS_FOUR, _THREE_WAS_THREE = {4: 3}, {3: 4}, {3: 3}
+_AS_THEY_ARE: dict[int, int] = {}
 
 
-@dataclass(frozen=True)
-class _Found:
-    """The files of one case, by their role: a modality, or the label."""
+class _Scheme(Enum):
+    """What a label's values mean."""
 
-    case_id: str
-    folder: str
-    roles: dict[str, list[Volume]]
-    neighbours: list[Volume]
-
-    @property
-    def is_newer(self) -> bool:
-        stems = (volume.stem.lower() for volumes in self.roles.values() for volume in volumes)
-        return any(stem.endswith(tuple(_NEWER_NAMES.values())) for stem in stems)
+    OLDER = "before 2023"
+    NEWER = "from 2023 on"
+    PAEDIATRIC = "BraTS-PED from 2024 on"
+    UNDATED = "BraTS-PED of an unknown year"
 
 
-def recognise(listing: Listing, recipe: Recipe) -> str | None:
-    return next(
-        (found.folder for found in _find(listing, recipe) if found.roles.keys() - {_truth(recipe)}), None
-    )
+@dataclass(frozen=True, slots=True)
+class _Evidence:
+    is_brats: bool
+    scheme: _Scheme
+    has_newer_files: bool
+
+
+def recognise(listing: Listing, recipe: Recipe) -> Sign | None:
+    is_asked = recipe.layout == "brats"
+    if recipe.modalities and not is_asked and not could_be_brats(recipe):
+        return None
+    sign = None
+    for found in folders.find(listing, recipe):
+        if found.roles.keys() - {folders.truth_of(recipe)}:
+            if is_asked or _shows_brats(found):
+                return Sign(found.folder)
+            # Without labels, a scan that is named after one modality may as well be a case by itself.
+            is_loose = len(found.roles) == 1 and (recipe.fit_from or not wants_labels(recipe))
+            if _asks_for_all_four(recipe) and not is_loose:  # A case is then BraTS's, or names what it lacks.
+                sign = sign or Sign(found.folder, LayoutFit.PARTIAL)
+    return sign
 
 
 def collect(listing: Listing, recipe: Recipe) -> Collection:
-    modalities, found = _modalities(recipe), list(_find(listing, recipe))
-    is_brats = _truth(recipe) == "seg" and set(modalities) <= _OTHER_NAME.keys()
-    classes = Classes()
-    if is_brats:
-        fourth = "resection cavity" if any(item.is_newer for item in found) else _CLASSES[3]
-        classes = Classes(_CLASSES | {4: fourth}, at_least=len(_CLASSES))
+    evidence: list[_Evidence] = []
 
-    folders = {item.folder for item in found}
-    parents = {posixpath.dirname(folder) for folder in folders}
-    passed_over = sorted(
-        {v.folder for v in listing.volumes if posixpath.dirname(v.folder) in parents} - folders
-    )
-    message = f"Some folders beside the cases hold scans, but none of {some(modalities)}. They are left out."
-    return Collection(
-        [_case(item, recipe, {4: 3} if is_brats and not item.is_newer else {}) for item in found],
-        channels=modalities,
-        classes=classes,
-        notices=(notice("passed_over", message, [posixpath.basename(f) for f in passed_over]),)
-        * bool(passed_over),
-    )
+    def noted() -> Iterator[CaseFolder]:
+        for found in folders.find(listing, recipe):
+            evidence.append(_evidence(found))
+            yield found
 
-
-def _modalities(recipe: Recipe) -> tuple[str, ...]:
-    return tuple(name.lower() for name in recipe.modalities or _NEWER_NAMES)
-
-
-def _truth(recipe: Recipe) -> str:
-    return (recipe.truth or "seg").strip().lower() if wants_labels(recipe) else "seg"
-
-
-def _folded(name: str) -> str:
-    return unicodedata.normalize("NFC", name).lower()
-
-
-def _find(listing: Listing, recipe: Recipe) -> Iterator[_Found]:
-    modalities, truth = _modalities(recipe), _truth(recipe)
-    roles = {_OTHER_NAME[name]: name for name in modalities if name in _OTHER_NAME}
-    roles |= {name: name for name in (truth, *modalities)}
-    pattern = re.compile(rf"(?:(.*?)[-_. ]+)??({'|'.join(map(re.escape, roles))})", re.IGNORECASE | re.DOTALL)
-
-    by_folder = defaultdict(list)
-    for volume in listing.volumes:
-        if volume.source.format == "nifti":
-            by_folder[volume.folder].append(volume)
-    case_folders: set[str] = set()
-    for folder in sorted(by_folder):
-        if any(str(ancestor) in case_folders for ancestor in PurePosixPath(folder).parents):
-            continue  # Whatever lies within a whole case is an extra.
-        name = posixpath.basename(folder)
-        by_prefix: dict[str, dict[str, list[Volume]]] = defaultdict(lambda: defaultdict(list))
-        for volume in by_folder[folder]:
-            if match := pattern.fullmatch(volume.stem):
-                prefix = name if _folded(match[1] or name) == _folded(name) else match[1]
-                by_prefix[prefix][roles[match[2].lower()]].append(volume)
-        # The files' prefix is the folder's name, unless the folder was renamed or holds many cases.
-        # Any other prefix marks an extra, such as pred_seg.nii.gz.
-        others = [
-            p for p, files in by_prefix.items() if len(files.keys() - {truth}) >= min(2, len(modalities))
-        ]
-        own = by_prefix.get(name, {})
-        if own.keys() - {truth} or (own and not others and own[truth][0].stem.lower() != truth):
-            cases = {name: name}
-        else:
-            cases = {name: others[0]} if len(others) == 1 else {prefix: prefix for prefix in others}
-        if name in cases and by_prefix[cases[name]].keys() >= set(modalities) and folder not in listing.roots:
-            case_folders.add(str(PurePosixPath(folder)))
-        for case_id, prefix in cases.items():
-            yield _Found(case_id, folder, dict(by_prefix[prefix]), by_folder[folder])
+    collection = folders.gather(listing, recipe, noted())
+    if not could_be_brats(recipe):
+        return collection
+    cases = collection.cases
+    labelled = [place for place, case in enumerate(cases) if case.labels and not case.faults]
+    doubtful = [cases[place].case_id for place in labelled if not evidence[place].is_brats]
+    if doubtful and recipe.layout != "brats":
+        raise UsageError(
+            f"Some cases are BraTS's, and others show no sign of it: {some(doubtful)}. Give --layout brats if "
+            "their labels are BraTS's too, or --layout folders to keep all values as they are."
+        )
+    examples = {evidence[place].scheme: cases[place].case_id for place in labelled or range(len(cases))}
+    classes = _classes(examples, recipe, has_labels=bool(labelled))
+    corrections = collection.corrections
+    fourth_by_files = "resection cavity" if any(own.has_newer_files for own in evidence) else _ADULT[3]
+    if classes.names != _ADULT | {4: fourth_by_files} or any(
+        own.has_newer_files == (own.scheme == _Scheme.OLDER) for own in evidence
+    ):
+        corrections += (
+            "BraTS's classes now follow each case's year and challenge, and not its files' endings.",
+        )
+    for place, own in enumerate(evidence):  # In place, as a second list of cases would double their memory.
+        cases[place] = _with_meaning(cases[place], own.scheme)
+    return replace(collection, classes=classes, corrections=corrections)
 
 
-def _case(found: _Found, recipe: Recipe, label_map: dict[int, int]) -> Case:
-    faults: list[Fault] = []
-    images = []
-    for modality in _modalities(recipe):
-        if modality not in found.roles:
-            cause, remedy = _absence(found, modality)
-            faults.append(Fault(found.folder, cause, f"{remedy} To do without it, use --modalities."))
-        elif source := pick(found.roles[modality], modality, faults):
-            images.append(source)
-    label = no_label = None
-    if wants_labels(recipe):
-        label = pick(found.roles.get(_truth(recipe), []), "the label", faults)
-        if _truth(recipe) not in found.roles:
-            no_label = missing_label(found.folder, *_absence(found, _truth(recipe)))
-    visit = _VISIT.fullmatch(found.case_id)
-    return Case(
-        found.case_id,
-        tuple(images),
-        label,
-        subject=visit[1] if visit else "",
-        label_map=label_map,
-        faults=tuple(faults),
-        no_label=no_label,
-    )
+def _asks_for_all_four(recipe: Recipe) -> bool:
+    return _has_all_four(set(folders.modalities_of(recipe)))
 
 
-def _absence(found: _Found, role: str) -> tuple[str, str]:
-    """The cause and the remedy for a missing file."""
-    cause = f"It has no {role} file. It has {some((volume.name for volume in found.neighbours), 8)}."
-    used = [volume for volumes in found.roles.values() for volume in volumes]
-    spare = {re.split(r"[-_. ]", v.stem.lower())[-1]: v for v in found.neighbours if v not in used}
-    likely = difflib.get_close_matches(role, [word for word in spare if word not in _OTHER_NAME], n=1)
-    if not likely:
-        return cause, "Add it."
-    volume = spare[likely[0]]
-    return (
-        cause,
-        f"If {volume.name} is that file, rename it to {found.case_id}_{role}{volume.name[len(volume.stem) :]}.",
-    )
+def _has_all_four(words: set[str]) -> bool:
+    return all(older in words or newer in words for older, newer in NEWER_NAMES.items())
+
+
+def _shows_brats(found: CaseFolder) -> bool:
+    if any(_ANY_NAME.match(name) for name in (found.prefix, found.case_id)):
+        return True
+    return _has_all_four(set(found.roles)) or _has_all_four(set(found.words()))
+
+
+def _evidence(found: CaseFolder) -> _Evidence:
+    stems = (scan.stem.lower() for scans in found.roles.values() for scan in scans)
+    has_newer_files = any(stem.endswith(tuple(NEWER_NAMES.values())) for stem in stems)
+    names = f"{found.prefix} {found.case_id}"
+    if "brats-ped" in names.lower():
+        # Its cases have the same names in each year, so only a folder above them can tell.
+        years = _YEAR.findall(found.folder)
+        scheme = (
+            _Scheme.UNDATED if not years else _Scheme.NEWER if years[-1] == "2023" else _Scheme.PAEDIATRIC
+        )
+    elif _NEWER_NAME.search(names) or (has_newer_files and not _OLDER_NAME.search(names)):
+        scheme = _Scheme.NEWER
+    else:
+        scheme = _Scheme.OLDER
+    return _Evidence(_shows_brats(found), scheme, has_newer_files)
+
+
+def _classes(examples: dict[_Scheme, str], recipe: Recipe, has_labels: bool) -> Classes:
+    """From the schemes that occur, each with one of its cases."""
+    schemes, label_map = set(examples), recipe.label_map or {}
+    mixed = " and ".join(f"{scheme.value} ({case_id})" for scheme, case_id in examples.items())
+    if schemes <= {_Scheme.OLDER, _Scheme.NEWER}:
+        fourth = "resection cavity" if _Scheme.NEWER in schemes else _ADULT[3]
+        if len(schemes) > 1 and has_labels:
+            if 4 not in label_map:
+                raise DataError(
+                    f"The source mixes BraTS cases of two kinds: {mixed}. The value 4 is enhancing tumour "
+                    "before 2023, and the resection cavity since. If no newer case has a 4, give "
+                    "--label-map 4:3. Otherwise build the two kinds apart."
+                )
+            fourth = _ADULT[3] if label_map[4] == 3 else f"{_ADULT[3]} or resection cavity"
+        return Classes(_ADULT | {4: fourth}, at_least=len(_ADULT))
+    if schemes == {_Scheme.PAEDIATRIC}:
+        return Classes(_PAEDIATRIC, at_least=len(_PAEDIATRIC))
+    if len(schemes) > 1 and has_labels and not label_map:
+        raise DataError(
+            f"The source mixes BraTS cases of several kinds: {mixed}. From 2024 on, BraTS-PED gives every value "
+            "another meaning. Build them apart, or give one meaning to all with --label-map, as in 2:1,3:1,4:1."
+        )
+    return Classes(at_least=len(_ADULT))
+
+
+def _with_meaning(case: Case, scheme: _Scheme) -> Case:
+    if scheme == _Scheme.OLDER:
+        return replace(case, label_map=_FOUR_IS_THREE, source_values=_THREE_WAS_FOUR)
+    return replace(case, label_map=_AS_THEY_ARE, source_values=_THREE_WAS_THREE)

@@ -1,19 +1,40 @@
 """A folder of pictures, or a headerless list `filename,y,x,duplicates`."""
 
+import posixpath
+import re
+from collections.abc import Iterator, Sequence
+
 from voxelbeam.errors import BadFile, Fault
-from voxelbeam.pipelines.layouts.base import Collection
-from voxelbeam.pipelines.layouts.listing import Listing, common_folder, locate, look_up
+from voxelbeam.manifest import Notice, notice
+from voxelbeam.pipelines.layouts.base import Collection, LayoutFit, Sign
+from voxelbeam.pipelines.layouts.case_files import LABEL_WORD, folded
+from voxelbeam.pipelines.layouts.folder_names import suggests_labels
+from voxelbeam.pipelines.layouts.listing import Listing, locate, look_up
+from voxelbeam.pipelines.layouts.pairs import has_few_pairs
 from voxelbeam.recipe import Recipe
-from voxelbeam.text import read_rows
-from voxelbeam.transforms.case import Case, Source
+from voxelbeam.storage.paths import common_folder
+from voxelbeam.text import Row, read_rows
+from voxelbeam.transforms.model.case import Case, Source
 
 LOOKS_FOR = "JPEG, PNG, BMP, GIF, TIFF or WebP files, or a list file of filename,y,x,duplicates"
 _PICTURES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp")
+_LABEL_ENDING = re.compile(rf"[-_. ]{LABEL_WORD}$")
 MOST_DUPLICATES = 1_000_000
 
 
-def recognise(listing: Listing, recipe: Recipe) -> str | None:
-    return next(iter([*_lists(listing), *(entry.path for entry in listing.ending(*_PICTURES))]), None)
+def recognise(listing: Listing, recipe: Recipe) -> Sign | None:
+    path = next(iter(_lists(listing)), None) or next(
+        filter(is_picture, (e.path for e in listing.entries)), None
+    )
+    if not path or (recipe.layout == "auto" and listing.volumes):  # Pictures among scans are previews.
+        return None
+    # Where only a few pictures have a mask, either may be meant.
+    return Sign(
+        path,
+        LayoutFit.PAIRED
+        if recipe.layout == "auto" and has_few_pairs(listing, recipe)
+        else LayoutFit.PICTURES,
+    )
 
 
 def collect(listing: Listing, recipe: Recipe) -> Collection:
@@ -26,17 +47,44 @@ def collect(listing: Listing, recipe: Recipe) -> Collection:
         cases += [
             Case(entry.path.removeprefix(folder + "/"), (Source(entry, "picture"),)) for entry in pictures
         ]
-    return Collection(cases, kind="images", crop="none")
+    notices = tuple(_mask_notices(cases)) if recipe.layout == "auto" and not lists else ()
+    return Collection(cases, kind="images", crop="none", read=tuple(lists), notices=notices)
 
 
-def _lists(listing: Listing) -> dict[str, list[tuple[int, list[str]]]]:
+def _mask_notices(cases: Sequence[Case]) -> Iterator[Notice]:
+    """A warning on what is named as a label, after another picture or in a folder beside images/."""
+    folders = {posixpath.dirname(case.case_id) for case in cases}
+    of_labels = set(filter(suggests_labels, folders))
+    beside_images = {above for above, name in map(posixpath.split, folders) if name.lower() == "images"}
+    names, masks = set(), {}
+    for case in cases:
+        folder, name = posixpath.split(posixpath.splitext(case.case_id)[0])
+        bare, is_marked = _LABEL_ENDING.subn("", folded(name))
+        if is_marked or folder in of_labels:
+            masks[case.case_id] = bare, folder in of_labels and posixpath.dirname(folder) in beside_images
+        else:
+            names.add(bare)
+    if found := [case_id for case_id, (bare, is_beside) in masks.items() if is_beside or bare in names]:
+        message = (
+            "Some pictures are named like masks, and are stored as pictures of their own. To pair them, name "
+            "their folder with --truth or list them in a table; a GIF or WebP must first become a PNG. If they "
+            "are no masks, give --layout images."
+        )
+        yield notice("masks_as_pictures", message, found)
+
+
+def _lists(listing: Listing) -> dict[str, list[Row]]:
     """Only a file that is itself given as a source is a list."""
     paths = [entry.path for entry in listing.ending(".csv", ".tsv", ".txt") if entry.path in listing.roots]
-    lists = {path: read_rows(path, lambda cells: _is_picture(_filled(cells)[0])) for path in paths}
+    lists = listing.once(
+        "picture lists",
+        lambda: {path: read_rows(path, lambda cells: is_picture(_filled(cells)[0])) for path in paths},
+    )
     return {path: rows for path, rows in lists.items() if rows}
 
 
-def _is_picture(name: str) -> bool:
+def is_picture(name: str) -> bool:
+    """Whether a file of this name is a picture."""
     return name.lower().endswith(_PICTURES)
 
 
@@ -46,7 +94,7 @@ def _filled(cells: list[str]) -> list[str]:
     return cells[used[0] : used[-1] + 1]
 
 
-def _listed(path: str, rows: list[tuple[int, list[str]]]) -> list[Case]:
+def _listed(path: str, rows: list[Row]) -> list[Case]:
     rows = [(line, _filled(cells)) for line, cells in rows]
     files = look_up(locate(cells[0], path) for _, cells in rows)
     cases = []

@@ -8,56 +8,71 @@ from itertools import islice
 from voxelbeam import storage
 from voxelbeam.errors import BadFile, Fault, UsageError, plural, some
 from voxelbeam.pipelines.layouts import images, oai
-from voxelbeam.pipelines.layouts.base import Collection, wants_labels
+from voxelbeam.pipelines.layouts.base import Collection, LayoutFit, Sign, wants_labels
 from voxelbeam.pipelines.layouts.listing import Listing
-from voxelbeam.pipelines.split_files import split_named
+from voxelbeam.pipelines.splits.split_files import split_named
 from voxelbeam.recipe import Recipe
+from voxelbeam.records import locate_example, locate_features
 from voxelbeam.storage import Entry
-from voxelbeam.transforms.case import Case, Source
-from voxelbeam.transforms.formats.examples import ONE_KIND, Example, read_examples
-from voxelbeam.transforms.formats.prepro import PREPRO, Prepro
-from voxelbeam.transforms.job import Classes
+from voxelbeam.transforms.formats.legacy.examples import ONE_KIND, Example, read_examples
+from voxelbeam.transforms.formats.legacy.prepro import PREPRO, Prepro
+from voxelbeam.transforms.model.case import Case, Source
+from voxelbeam.transforms.model.job import Classes
 
 LOOKS_FOR = f".tfrecord or .tfrecords files of knees, of brains with their {PREPRO}, or of pictures"
 _ENDINGS = (".tfrecord", ".tfrecords")
-_FILES_TRIED, _BYTES_TRIED = 16, 1024
+_FILES_TRIED = 16
 
-_Collector = Callable[[list[Entry], Recipe], Collection]
+_Collector = Callable[[Listing, Recipe], Collection]
 
 
-def recognise(listing: Listing, recipe: Recipe) -> str | None:
+def recognise(listing: Listing, recipe: Recipe) -> Sign | None:
     """Records of an unknown kind count only where nothing else can be meant: they then get a proper fault."""
     files = listing.ending(*_ENDINGS)
     meant = recipe.layout == "tfrecord" or len(listing.ending(*_ENDINGS, PREPRO)) == len(listing.entries)
-    return files[0].path if files and (meant or _collector(files)) else None
+    if not files or not (meant or _collector(files)):
+        return None
+    is_export = all(file.path.startswith(listing.datasets) for file in files)  # As `preprocess` writes them.
+    return Sign(files[0].path, LayoutFit.LOOSE_SCANS if is_export else LayoutFit.CLEAR)
 
 
 def collect(listing: Listing, recipe: Recipe) -> Collection:
     files = listing.ending(*_ENDINGS)
     if collector := _collector(files):
-        return collector(files, recipe)
+        return collector(listing, recipe)
     features = next(read_examples(files[0])).features
     cause = f"It holds no older knee, brain or picture record: its features are {some(sorted(features), 8)}."
     raise BadFile(files[0].path, cause, ONE_KIND)
 
 
 def _collector(files: list[Entry]) -> _Collector | None:
-    """By a file's first bytes, as a record may take 400 MB. Only small features precede its first large one."""
-    signs: dict[bytes, _Collector] = {
-        rb"\n\t(image|label)_raw\x12": _knees,
-        rb"\n\x01[xy]\x12[\x80-\xff]*[\x00-\x7f]\x12": _brains,  # A float list: pictures' x and y are integers.
-        rb"\n\x05bytes\x12": _pictures,
-    }
+    """By the names of a first record's features. Their values, which may take 400 MB, are not read."""
     for file in islice((file for file in files if file.size), _FILES_TRIED):
-        with storage.open(file) as stream:
-            start = stream.read(_BYTES_TRIED)
-        for sign, collector in signs.items():
-            if re.search(sign, start):
-                return collector
+        names = _feature_names(file)
+        if names & {"image_raw", "label_raw"}:
+            return _knees
+        if "bytes" in names:
+            return _pictures
+        if names & {"x", "y"}:
+            return _brains
     return None
 
 
-def _knees(files: list[Entry], recipe: Recipe) -> Collection:
+def _feature_names(file: Entry) -> set[str]:
+    with storage.open(file) as stream:
+
+        def read(offset: int, size: int) -> bytes:
+            stream.seek(offset)
+            return stream.read(size)
+
+        try:
+            return set(locate_features(read, locate_example(read, 0)))
+        except (ValueError, IndexError):
+            return set()
+
+
+def _knees(listing: Listing, recipe: Recipe) -> Collection:
+    files = listing.ending(*_ENDINGS)
     return Collection(
         [_volume(Source(file, "knee_record"), recipe) for file in files],
         _channel_names(recipe, 1),
@@ -67,7 +82,8 @@ def _knees(files: list[Entry], recipe: Recipe) -> Collection:
     )
 
 
-def _brains(files: list[Entry], recipe: Recipe) -> Collection:
+def _brains(listing: Listing, recipe: Recipe) -> Collection:
+    files = listing.ending(*_ENDINGS)
     nearest = {folder: _prepro_near(folder) for folder in sorted({posixpath.dirname(f.path) for f in files})}
     prepros = {Prepro.read(file): file.path for file in dict.fromkeys(nearest.values()) if file}
     if not prepros:
@@ -79,7 +95,13 @@ def _brains(files: list[Entry], recipe: Recipe) -> Collection:
         raise BadFile(prepros[others[0]], cause, "Convert each folder to a dataset of its own.")
     count = len(prepro.mean)
     sources = (
-        Source(file, "brain_record", count, tuple(range(count)), nearest[posixpath.dirname(file.path)])
+        Source(
+            file,
+            "brain_record",
+            count,
+            tuple(range(count)),
+            tuple(filter(None, [nearest[posixpath.dirname(file.path)]])),
+        )
         for file in files
     )
     return Collection(
@@ -100,7 +122,7 @@ def _prepro_near(folder: str) -> Entry | None:
 
 def _volume(source: Source, recipe: Recipe) -> Case:
     case_id, split = _placed(source.file, posixpath.splitext(posixpath.basename(source.file.path))[0])
-    return Case(case_id, (source,), source if wants_labels(recipe) else None, split=split)
+    return Case(case_id, (source,), (source,) if wants_labels(recipe) else (), split=split)
 
 
 def _channel_names(recipe: Recipe, count: int) -> tuple[str, ...]:
@@ -111,12 +133,13 @@ def _channel_names(recipe: Recipe, count: int) -> tuple[str, ...]:
     return recipe.modalities or (("image",) if count == 1 else tuple(f"channel{n}" for n in range(count)))
 
 
-def _pictures(files: list[Entry], recipe: Recipe) -> Collection:
-    return Collection([case for file in files for case in _pictures_in(file)], kind="images", crop="none")
+def _pictures(listing: Listing, recipe: Recipe) -> Collection:
+    cases = listing.record_index(_pictures_in, listing.ending(*_ENDINGS))
+    return Collection(list(cases), kind="images", crop="none")
 
 
 def _pictures_in(file: Entry) -> Iterator[Case]:
-    """The one layout that reads whole files: only a record tells its picture's name."""
+    """This reads the whole file, since only a record tells its picture's name."""
     count = 0
     try:
         for example in read_examples(file):

@@ -75,7 +75,7 @@ def test_manifests_of_other_releases(cli, source, out):
     manifest["later"] = manifest["channels"][0]["later"] = manifest["recipe"]["resolved"]["later"] = 1
     (out / "manifest.json").write_text(json.dumps(manifest))
     assert cli("verify", out)[0] == 0
-    (out / "manifest.json").write_text(json.dumps(manifest | {"format": 2}))
+    (out / "manifest.json").write_text(json.dumps(manifest | {"format": 3}))
     status, _, errors = cli("info", out)
     assert (status, "Upgrade voxelbeam" in errors) == (1, True)
     (out / "manifest.json").write_text(json.dumps(manifest | {"cases": "data-x/../../source"}))
@@ -131,7 +131,10 @@ def test_faulty_recipe_files(cli, source, tmp_path):
 
 def test_every_recipe_field_is_a_flag():
     flags = {action.dest for action in command_parsers()[1]["check"]._actions}
-    assert flags - {"help", "sources", "recipe", "workers"} == Recipe.model_fields.keys()
+    assert (
+        flags - {"help", "sources", "recipe", "workers", "anonymous", "billing_project"}
+        == Recipe.model_fields.keys()
+    )
 
 
 def test_each_command_imports_only_what_it_needs(source, out):
@@ -158,7 +161,7 @@ def test_ctrl_c_is_clean_and_the_build_carries_on(source, tmp_path, out, workers
     script = """if True:
         import pathlib, sys, time
         from voxelbeam.cli import main
-        from voxelbeam.transforms import volumes
+        from voxelbeam.transforms.kinds import volumes
         def stall(*arguments):
             pathlib.Path("stalled").touch()
             time.sleep(600)

@@ -30,7 +30,7 @@ def main(installed, site_packages, graph):
     except Exception as error:
         report["error"] = f"Error message from worker: {type(error).__name__}: {error}"
 
-    from voxelbeam.pipelines.dataflow_package import write_wheel
+    from voxelbeam.pipelines.runners.wheel import write_wheel
 
     with tempfile.TemporaryDirectory() as folder, zipfile.ZipFile(write_wheel(folder)) as wheel:
         report["repacked"] = sorted(wheel.namelist())

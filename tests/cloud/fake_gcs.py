@@ -1,7 +1,7 @@
 """`gcp-storage-emulator` on loopback, behind a proxy that adds what real GCS has and the emulator lacks.
 
-That is: generation preconditions, paging, upload parts that may be sent twice, a check of each upload's
-checksum, and faults on request. Requests are logged.
+That is: generation preconditions, paging, content encodings, upload parts that may be sent twice,
+a check of each upload's checksum, and faults on request. Requests are logged.
 """
 
 import base64
@@ -32,6 +32,7 @@ class Request:
     target: str
     headers: dict[str, str]
     body: bytes
+    sender: str = ""
     kind: str = "other"  # list, describe, download, upload, start, part, delete or bucket
     bucket: str = ""
     name: str = ""
@@ -77,19 +78,22 @@ class Storm:
 
 
 class FakeGcs:
-    def __init__(self):
+    def __init__(self, host="127.0.0.1"):
         self.page_size = 1000
         self.rule: Callable[[Request], Reply | str | None] = lambda request: None
         self.log: list[Request] = []
         self.tls: ssl.SSLContext | None = None
         self.tunnels: list[str] = []
         self._uploads: list[_Upload] = []
+        self._encodings: dict[tuple[str, str], str | None] = {}
         self._lock = threading.RLock()
         self._emulator = create_server("127.0.0.1", 0, in_memory=True)
+        # Else each write saves the metadata of all objects, which nothing here reads again.
+        self._emulator._storage._write_config_to_file = lambda: None
         self._emulator.start()
         self._emulator_port = self._emulator._api._httpd.server_port
-        self.server = serve(type("Handler", (Handler,), {"gcs": self}))
-        self.url = f"http://127.0.0.1:{self.server.server_port}"
+        self.server = serve(type("Handler", (Handler,), {"gcs": self}), host)
+        self.url = f"http://{host}:{self.server.server_port}"
 
     def close(self):
         self.server.shutdown()
@@ -98,7 +102,7 @@ class FakeGcs:
 
     def reset(self):
         self.page_size, self.rule, self.log, self._uploads = 1000, lambda request: None, [], []
-        self.tls, self.tunnels = None, []
+        self.tls, self.tunnels, self._encodings = None, [], {}
         with self._lock:
             self._emulator.wipe()
 
@@ -109,8 +113,9 @@ class FakeGcs:
         assert self._ask("POST", "/storage/v1/b", body, {"content-type": "application/json"}).status == 200
         return f"gs://{name}"
 
-    def put(self, path, data):
+    def put(self, path, data, encoding=None):
         assert self._store(*_split(path), data).status == 200
+        self._encodings[_split(path)] = encoding
 
     def put_folder(self, folder, path):
         for file in sorted(folder.rglob("*")):
@@ -166,7 +171,20 @@ class FakeGcs:
                 resource, data = _parts(request)
                 return self._finish(request, resource, data, resource.get("crc32c"))
             reply = self._ask(request.method, request.target, request.body, request.headers)
-            return self._page(request, reply) if request.kind == "list" and reply.status == 200 else reply
+            if reply.status >= 300:
+                return reply
+            return self._page(request, reply) if request.kind == "list" else self._encoded(request, reply)
+
+    def _encoded(self, request, reply):
+        """GCS sends the stored bytes to a client that accepts gzip, and would inflate them for another."""
+        if not (encoding := self._encodings.get((request.bucket, request.name))):
+            return reply
+        if request.kind == "describe":
+            reply.body = json.dumps(json.loads(reply.body) | {"contentEncoding": encoding}).encode()
+        elif request.kind == "download":
+            assert request.headers["accept-encoding"] == encoding
+            reply.headers["content-encoding"] = encoding
+        return reply
 
     def _precondition(self, request):
         wanted = request.query.get("ifGenerationMatch")
@@ -184,6 +202,10 @@ class FakeGcs:
             for item in json.loads(reply.body)["items"]
             if item["name"] > request.query.get("pageToken", "")
         ]
+        if "contentEncoding" in request.query.get("fields", "contentEncoding"):
+            for item in items:
+                if encoding := self._encodings.get((request.bucket, item["name"])):
+                    item["contentEncoding"] = encoding
         size = min(self.page_size, int(request.query.get("maxResults", 1000)))
         page = {"items": items[:size], "prefixes": json.loads(reply.body)["prefixes"]}
         if items[size:] and "nextPageToken" in request.query.get("fields", "nextPageToken"):
@@ -248,7 +270,7 @@ class Handler(BaseHTTPRequestHandler):
     def respond(self):
         length = int(self.headers.get("content-length", 0))
         headers = {key.lower(): value for key, value in self.headers.items()}
-        request = Request(self.command, self.path, headers, self.rfile.read(length))
+        request = Request(self.command, self.path, headers, self.rfile.read(length), self.client_address[0])
         if len(request.body) < length:  # The sender was killed.
             self.close_connection = True
             return
@@ -292,8 +314,8 @@ class _Server(ThreadingHTTPServer):
         logging.getLogger(__name__).debug("A client went away", exc_info=True)
 
 
-def serve(handler):
-    server = _Server(("127.0.0.1", 0), handler)
+def serve(handler, host="127.0.0.1"):
+    server = _Server((host, 0), handler)
     threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
     return server
 

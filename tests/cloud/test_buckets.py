@@ -35,6 +35,7 @@ assert remote[0][0].shape == (2, 32, 32, 32, 4) and np.std([image for image, _ i
 """
 
 
+@pytest.mark.slow
 def test_real_brains_from_bucket_to_bucket_and_into_tensorflow(gcs, real_data, tmp_path):
     recipe, local, out = Recipe(dtype="bfloat16"), tmp_path / "local", "gs://other/real brains"
     gcs.put_folder(real_data / "brats2018", RAW)
@@ -145,6 +146,7 @@ def test_preprocess(gcs, source, tmp_path):
     assert all(remote[name] == local[name] for name in ("train/1.tfrecord", "prepro.npy"))
 
 
+@pytest.mark.slow
 def test_demo(gcs, tmp_path):
     environment = os.environ | serve_tensorflow(gcs, tmp_path)
     command = [sys.executable, "-m", "voxelbeam", "demo", "gs://bucket/demo"]

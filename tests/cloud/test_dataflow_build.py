@@ -96,6 +96,7 @@ def test_local_paths_are_refused_before_any_request(dataflow, gcs, source, capsy
     assert (gcs.log, dataflow.jobs) == ([], [])
 
 
+@pytest.mark.slow
 def test_a_hundred_thousand_cases_make_a_small_graph_that_fans_out(dataflow, gcs, monkeypatch):
     def walk(root, *skip, **named):  # The emulator would take hours to hold them.
         if root != RAW:
@@ -118,6 +119,6 @@ def test_a_hundred_thousand_cases_make_a_small_graph_that_fans_out(dataflow, gcs
         if not step.subtransforms
     ]
     makers = {output: step.spec.urn for step in steps for output in step.outputs.values()}
-    for name in ("Probe", "Survey", "WriteShard"):
-        (step,) = [step for step in steps if step.unique_name.split("/")[0] == name and step.inputs]
+    for name in ("Probe/ReadHeaders", "Survey/Summarise", "WriteShards/WriteShard"):
+        (step,) = [step for step in steps if f"{step.unique_name}/".startswith(f"{name}/") and step.inputs]
         assert GROUP_BY_KEY in [makers[source] for source in step.inputs.values()]

@@ -13,7 +13,7 @@ from apache_beam.options.pipeline_options import PipelineOptions
 
 from tests.cloud.fake_dataflow import JOB_ID
 from voxelbeam.errors import DataError, UsageError
-from voxelbeam.pipelines.dataflow import check_dataflow_call, run_on_dataflow
+from voxelbeam.pipelines.runners.dataflow import check_dataflow_call, run_on_dataflow
 
 GIB = 1 << 30
 SCRATCH = "gs://bucket/My Brains/.work/abc"
@@ -27,11 +27,11 @@ DRY_RUN = [
 ]
 
 
-def run(flags, said=None, *, case_bytes=GIB // 8, wait=False, scratch=SCRATCH):
+def run(flags, said=None, *, case_bytes=GIB // 8, wait=False, work_dir=SCRATCH):
     return run_on_dataflow(
         lambda pipeline: pipeline | beam.Impulse() | beam.Map(len),
         flags if isinstance(flags, PipelineOptions) else PipelineOptions(flags),
-        scratch=scratch,
+        work_dir=work_dir,
         fingerprint="abc",
         case_bytes=case_bytes,
         wait=wait,
@@ -87,7 +87,7 @@ def test_what_the_user_gives_wins(dataflow, gcs):
 def test_one_options_object_serves_many_builds(dataflow):
     options = PipelineOptions(dataflow.flags)
     for out in ("a/brats", "b/brats", "a/brats"):
-        run(options, scratch=f"gs://bucket/{out}/.work/abc")
+        run(options, work_dir=f"gs://bucket/{out}/.work/abc")
     first, other, again = (job["name"] for job in dataflow.jobs)
     assert first == again != other
 
@@ -132,7 +132,7 @@ def test_warnings(dataflow, flag, advice):
 @pytest.mark.parametrize("out", ["x" * 200, "脳", "-1-"])
 def test_beam_accepts_the_defaults(gcs, out):
     said = []
-    assert run(DRY_RUN, said, wait=True, scratch=f"gs://bucket/{out}/.work/abc") is False
+    assert run(DRY_RUN, said, wait=True, work_dir=f"gs://bucket/{out}/.work/abc") is False
     assert "not submitted" in said[0]
     assert not gcs.log
 
@@ -169,7 +169,7 @@ def test_ctrl_c_says_that_the_job_goes_on(dataflow, monkeypatch):
         raise KeyboardInterrupt
 
     said = []
-    monkeypatch.setattr("voxelbeam.pipelines.dataflow._looks", interrupted)
+    monkeypatch.setattr("voxelbeam.pipelines.runners.dataflow._looks", interrupted)
     with pytest.raises(KeyboardInterrupt):
         run(dataflow.flags, said, wait=True)
     assert f"goes on. To stop it: gcloud dataflow jobs cancel {JOB_ID} --project my-project" in said[-1]

@@ -12,7 +12,7 @@ from google.cloud.dataflow_v1beta3 import TemplateMetadata
 from tests.cloud.builds import write_cases
 from tests.cloud.fixtures import dataflow, gcs, gcs_server
 from voxelbeam import Recipe, UsageError, cli
-from voxelbeam.cli import template
+from voxelbeam.cli import flex_template
 from voxelbeam.pipelines import build
 
 __all__ = ["dataflow", "gcs", "gcs_server"]
@@ -35,13 +35,13 @@ def test_metadata_and_the_command_line_agree():
         assert (parameter.get("regexes") == ["^(true|false)$"]) == (actions[name].nargs == 0), name
     for name, field in Recipe.model_fields.items():
         if get_origin(field.annotation) is Literal:
-            assert PARAMETERS[name]["regexes"] == [f"^({'|'.join(get_args(field.annotation))})$"]
+            assert PARAMETERS[name]["regexes"] == [f"^({'|'.join(map(str, get_args(field.annotation)))})$"]
 
 
 def test_every_parameter_reaches_the_command():
     switches = {action.dest for action in BUILD._actions if action.nargs == 0}
     given = {name: "true" if name in switches else f"-1,{name}=x" for name in PARAMETERS}
-    own, _ = template.translate(
+    own, _ = flex_template.translate(
         [f"--{name}={value}" for name, value in (given | {"sources": "a, b"}).items()]
     )
     parsed = vars(BUILD.parse_args(own))
@@ -57,15 +57,15 @@ def test_switches_empty_fields_and_unknown_words(capsys):
         "--use_public_ips=false",
         "--novel_thing=1",
     ]
-    assert template.translate(words) == (
+    assert flex_template.translate(words) == (
         ["--no-wait", "--no-zero-background"],
         ["--runner=DataflowRunner", "--no_use_public_ips"],
     )
     assert "ignoring --novel_thing" in capsys.readouterr().err
     with pytest.raises(UsageError, match="Did you mean normalize"):
-        template.translate(["--normalise=case"])
+        flex_template.translate(["--normalise=case"])
     with pytest.raises(UsageError, match="true or false"):
-        template.translate(["--overwrite=maybe"])
+        flex_template.translate(["--overwrite=maybe"])
 
 
 @pytest.mark.parametrize("up_to_date", [False, True])
@@ -83,7 +83,7 @@ def test_a_launch_always_leaves_a_job(dataflow, gcs, tmp_path, monkeypatch, up_t
         '--labels={"goog-dataflow-provided-template-type":"flex"}',
     ]
     given = ["--sources=gs://bucket/raw", "--out=gs://bucket/out", "--dtype=bfloat16"]
-    assert template.main([*launcher, *given]) == 0
+    assert flex_template.main([*launcher, *given]) == 0
     job = json.loads(gcs.get("gs://bucket/staging/job_object"))
     assert job["name"] == "launched"
     assert job["environment"]["workerPools"][0]["workerHarnessContainerImage"] == "images.example/voxelbeam:1"
@@ -99,7 +99,7 @@ def test_a_wrong_launch_leaves_no_job(dataflow, gcs):
         "--sources=/raw",
         "--out=gs://bucket/out",
     ]
-    assert template.main(words) == 2
+    assert flex_template.main(words) == 2
     assert gcs.names("gs://bucket") == []
 
 
@@ -108,7 +108,12 @@ def test_the_image_holds_the_whole_project_and_the_pinned_beam():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())
     copied = {word for line in re.findall("^COPY ([^-].*) \\S+$", dockerfile, re.M) for word in line.split()}
     needed = [*project["tool"]["setuptools"]["package-dir"].values(), project["project"]["readme"]]
-    needed += [*project["project"]["license-files"], "pyproject.toml", "constraints.txt", "cli/template.py"]
+    needed += [
+        *project["project"]["license-files"],
+        "pyproject.toml",
+        "constraints.txt",
+        "cli/flex_template.py",
+    ]
     assert set(needed) == copied
     pinned = re.search(r"^apache-beam==(\S+)", (ROOT / "constraints.txt").read_text(), re.M)[1]
     assert f"ARG BEAM={pinned}\n" in dockerfile

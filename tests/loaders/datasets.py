@@ -1,13 +1,14 @@
-"""Small datasets in format 1, written without the build, and ways to read them back."""
+"""Small datasets written without the build, and ways to read them back."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import google_crc32c
 import numpy as np
 import tensorflow as tf
 
+from voxelbeam.geometry import Grid
 from voxelbeam.manifest import CaseRow, Channel, Label, Manifest, Recipes, Scaling, Shard, Split
 from voxelbeam.records import encode_record, gzipped, numpy_dtype
 
@@ -20,6 +21,8 @@ class Scan:
     image: np.ndarray
     label: np.ndarray | None = None
     split: str = "train"
+    spacing: tuple[float, float, float] | None = None
+    targets: dict = field(default_factory=dict)
 
 
 @dataclass
@@ -46,6 +49,7 @@ def coded(number, shape, split="train", labelled=True):
 def write_scans(folder, scans, *, kind="volumes", dtype="float32", classes=CLASSES, **options):
     """Case n is named `case<n>`."""
     label_dtype = "uint8" if classes <= 256 else "uint16"
+    ignore_index = options.get("ignore_index", -1)
     channels = scans[0].image.shape[-1]
 
     def features(name, image, label, depth):
@@ -57,7 +61,8 @@ def write_scans(folder, scans, *, kind="volumes", dtype="float32", classes=CLASS
             "background": np.full(channels, BACKGROUND, np.float32),
         }
         if label is not None:
-            samples = [np.flatnonzero(label == value)[:256] for value in np.unique(label[label > 0])]
+            values = [value for value in np.unique(label).tolist() if value not in (0, ignore_index)]
+            samples = [np.flatnonzero(label == value)[:256] for value in values]
             index = np.concatenate([np.zeros(0, np.int64), *samples])
             record["label"] = label.astype(label_dtype).tobytes()
             record |= {"foreground_index": index.tolist(), "foreground_class": label.flat[index].tolist()}
@@ -69,7 +74,15 @@ def write_scans(folder, scans, *, kind="volumes", dtype="float32", classes=CLASS
         label = scan.label
         records = [features(name, scan.image[p], None if label is None else label[p], p.start) for p in parts]
         voxels = None if label is None else dict(enumerate(np.bincount(label.ravel()).tolist()))
-        return records, {"shape": scan.image.shape, "label_voxels": voxels}
+        facts = {
+            "shape": scan.image.shape,
+            "targets": scan.targets,
+            "grid": Grid(scan.image.shape[:3], scan.spacing),
+        }
+        return records, facts | {
+            "ignored_voxels": (voxels or {}).pop(ignore_index, 0),
+            "label_voxels": voxels,
+        }
 
     shapes = {scan.image.shape for scan in scans}
     labelled = any(scan.label is not None for scan in scans)

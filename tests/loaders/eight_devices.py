@@ -9,7 +9,7 @@ import tensorflow as tf
 from tests.loaders.datasets import Scan, coded, write_pictures, write_scans
 from tests.loaders.test_pictures import picture
 from voxelbeam import loaders
-from voxelbeam.loaders.augmentations import BY_NAME
+from voxelbeam.loaders.augment.chain import BY_NAME
 
 
 def inputs(folder):

@@ -2,13 +2,15 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import tensorflow as tf
 
 from tests.loaders.datasets import coded, write_scans
 from voxelbeam import loaders
-from voxelbeam.loaders.augmentations import BY_NAME
+from voxelbeam.loaders.augment.chain import BY_NAME
 
 
+@pytest.mark.slow
 def test_a_compiled_bfloat16_step_takes_every_form_of_batch_on_eight_devices(tmp_path):
     command = [sys.executable, "-m", "tests.loaders.eight_devices", tmp_path]
     result = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)

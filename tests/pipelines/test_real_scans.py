@@ -6,6 +6,7 @@ import nibabel
 import numpy as np
 import pytest
 
+from tests.released.catalogue import one_hash
 from tests.scans import MODALITIES, built, records_of, shard_bytes, volumes_of
 from voxelbeam import DataError, loaders
 from voxelbeam.geometry import Box
@@ -16,6 +17,9 @@ BRATS = {
     "t1ce": (8285609, 1722.9692628508055, 2746.529875571478),
     "t2": (8285613, 2484.6066803989033, 4300.616539055535),
 }
+# Of the shards that release 0.1.0 wrote.
+BRATS_HASH = "639001416f330613a56493deeeeb8fc3a9d1230fb2c8cb843c5a510e92f24944"
+HIPPOCAMPUS_HASH = "36e9e8cb436377dfb30569f917e53a206ba15eb15bb41fb815623282289cc1d8"
 
 
 def as_lps(path):
@@ -23,8 +27,10 @@ def as_lps(path):
     return nibabel.as_closest_canonical(nibabel.squeeze_image(nibabel.load(path))).get_fdata()[::-1, ::-1].T
 
 
+@pytest.mark.slow
 def test_brats_from_download_to_batches(real_data, out):
     manifest = built(real_data / "brats2018", out, workers=2)
+    assert one_hash(out) == BRATS_HASH
     assert manifest.box == Box((0, 43, 46), (143, 217, 191))
     assert [label.voxels for label in manifest.labels] == [20820152, 342308, 427505, 57375]
     for channel in manifest.channels:
@@ -51,6 +57,7 @@ def test_brats_from_download_to_batches(real_data, out):
 
 
 @pytest.mark.parametrize("left_out", range(6))
+@pytest.mark.slow
 def test_fit_from_never_cuts_tissue(real_data, tmp_path, left_out):
     cases = sorted(real_data.glob("brats2018/*/*"))
     new = cases.pop(left_out)
@@ -65,9 +72,11 @@ def test_fit_from_never_cuts_tissue(real_data, tmp_path, left_out):
     assert [warning.kind for warning in fitted.warnings] == ([] if fits else ["own_box"])
 
 
+@pytest.mark.slow
 def test_hippocampus_in_three_forms(real_data, tmp_path):
     task = real_data / "Task04_Hippocampus"
     manifest = built(task, tmp_path / "decathlon")
+    assert one_hash(tmp_path / "decathlon") == HIPPOCAMPUS_HASH
     assert {name: split.cases for name, split in manifest.splits.items()} == {"train": 260, "test": 130}
     (channel,) = manifest.channels
     expected = (16322713, 27825.369673342808, 83216.67505445764)

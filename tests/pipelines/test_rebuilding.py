@@ -18,7 +18,7 @@ from tests.scans import (
     write_case,
 )
 from voxelbeam import DataError, Manifest, UsageError
-from voxelbeam.transforms import volumes
+from voxelbeam.transforms.kinds import volumes
 
 
 @pytest.fixture
@@ -66,8 +66,10 @@ def test_a_finished_build_does_nothing_and_mends_a_lost_shard(source, out, surve
     first = built(source, out)
     files, shards = files_of(out), shard_bytes(out)
     assert not (out / ".work").exists()
-    assert built(source, out, overwrite=True) == first == Manifest.load(out)
+    assert built(source, out) == first == Manifest.load(out)
     assert (files_of(out), len(surveyed)) == (files, 3)
+    assert built(source, out, overwrite=True) == first == Manifest.load(out)
+    assert (files_of(out), len(surveyed)) == (files, 6)
     lost, cut, _ = sorted(out.glob("data-*/*.tfrecord"))
     lost.unlink()
     os.truncate(cut, 100)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from voxelbeam.errors import BadFile, some
-from voxelbeam.transforms.arrays import Array
+from voxelbeam.transforms.voxels.arrays import Array
 
 
 @dataclass(frozen=True)

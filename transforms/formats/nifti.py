@@ -1,55 +1,46 @@
 """NIfTI-1, NIfTI-2 and Analyze pairs. nibabel reads the header; isal inflates the voxels."""
 
-import functools
-import logging
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+import posixpath
+import re
+from contextlib import ExitStack
 from math import prod
-from typing import Any
 
-import nibabel
 import numpy as np
-from isal import igzip, isal_zlib
-from nibabel.spatialimages import HeaderDataError
+from isal import igzip
 
 from voxelbeam import storage
 from voxelbeam.errors import BadFile
-from voxelbeam.geometry import Grid, shape_text, triple
-from voxelbeam.transforms.arrays import Array
-from voxelbeam.transforms.case import Source
-from voxelbeam.transforms.formats.base import FETCH_AGAIN, Scan, decoding, impostor
-from voxelbeam.transforms.orientation import grid_of, same_place
+from voxelbeam.geometry import shape_text
+from voxelbeam.recipe import Recipe
+from voxelbeam.transforms.formats.byte_stream import MOST_RATIO, ByteStream, Compression, little_endian
+from voxelbeam.transforms.formats.nifti_header import (
+    NIFTI1_BYTES,
+    NIFTI2_BYTES,
+    NiftiHeader,
+    label_header,
+    parse_header,
+)
+from voxelbeam.transforms.formats.scan import FETCH_AGAIN, FindFile, Format, Scan, decoding, failed_download
+from voxelbeam.transforms.formats.writer import RestoredLabel, Writer
+from voxelbeam.transforms.model.case import Source
+from voxelbeam.transforms.voxels.arrays import Array, slabs
+from voxelbeam.transforms.voxels.orientation import same_place
 
-_NIFTI1_BYTES, _NIFTI2_BYTES = 348, 540
-_MOST_DEFLATE_RATIO = 1032
-_MOST_TRAILING_BYTES = 1 << 20
 _MOST_HEADER_BYTES = 1 << 28
-_PIECE_BYTES = 1 << 19
-_MILLIMETRES = {1: 1000.0, 3: 0.001}  # By the unit's code: metres and microns.
-_UNHEARD = logging.Logger("nibabel", logging.CRITICAL)
-
-
-@dataclass(frozen=True)
-class _Header:
-    grid: Grid
-    extra_axes: tuple[int, ...]
-    dtype: np.dtype[Any]
-    offset: int
-    slope: float
-    intercept: float
-    warnings: dict[str, str]
+_GZIP_WITH_COMMENT = b"\x1f\x8b\x08\x10\0\0\0\0\0\xff"
+_INT16 = np.iinfo(np.int16)
 
 
 class NiftiScan(Scan):
-    def __init__(self, source: Source, files: ExitStack) -> None:
-        super().__init__(source, files)
-        self._data = _Stream(source.file, files)
+    def __init__(self, source: Source, files: ExitStack, recipe: Recipe) -> None:
+        super().__init__(source, files, recipe)
+        self._data = _File(source.file, files)
         self._header = header = self._read_header()
-        if source.companion:
-            self._data = _Stream(source.companion, files)
+        if source.others:
+            self._data = _File(source.others[0], files)
         self.grid, self.channels = header.grid, prod(header.extra_axes)
-        self.warnings.update(header.warnings)
+        self.warnings |= header.warnings
+        self.header |= header.geometry
 
         if header.dtype.kind not in "iuf":
             kind = "complex" if header.dtype.kind == "c" else "RGB"
@@ -59,142 +50,138 @@ class NiftiScan(Scan):
         if len(header.extra_axes) > 1:
             cause = f"It is a time series with several channels ({shape_text(header.extra_axes)} volumes)."
             raise BadFile(self.path, cause, "Save the volumes that you want as files of their own.")
+        file = self._data.file
         claimed = header.offset + self.channels * prod(self.grid.shape) * header.dtype.itemsize
-        if claimed > self._data.most_bytes or header.offset > _MOST_HEADER_BYTES:
+        if claimed > file.size * MOST_RATIO[self._data.compression] or header.offset > _MOST_HEADER_BYTES:
             cause = (
                 f"Its header claims {claimed:,} bytes ({self.grid}), more than a file of "
-                f"{self._data.file.size:,} bytes can hold: it is truncated or damaged."
+                f"{file.size:,} bytes can hold: it is truncated or damaged."
             )
-            raise BadFile(self._data.file.path, cause, FETCH_AGAIN)
+            raise BadFile(file.path, cause, FETCH_AGAIN)
+
+        is_plain = (header.slope, header.intercept) == (1, 0)
+        self.voxel_bytes = header.dtype.itemsize if is_plain else 2 if _is_whole_shift(header) else 8
+        if "pixdim_spacing" in header.warnings:
+            self.corrections.append("Beside an sform of unit lengths, pixdim now gives the spacing.")
+        if _stored_zero(header) is not None:
+            self.corrections.append("A scaled integer within half a step of zero is now zero.")
+
+    def take_spacing_from(self, other: Scan) -> None:
+        """A label that was saved with its image's affine alone has the sform, and has lost pixdim."""
+        own = self._header.unit_sform
+        given = other._header.unit_sform if isinstance(other, NiftiScan) else None
+        has_lost_pixdim = "pixdim_spacing" in other.warnings and "pixdim_spacing" not in self.warnings
+        if own and own.affine and given and has_lost_pixdim and same_place(own, given):
+            self.grid = other.grid
+            self.header.setdefault("sform", [number for row in own.affine[:3] for number in row])
 
     def read_image(self) -> list[Array]:
-        header = self._header
-        self._data.skip_to(header.offset)
-        channels = []
-        for _ in range(self.channels):
-            # NIfTI's Fortran order already is [k, j, i] in C order.
-            voxels = np.empty(self.grid.shape, header.dtype)
-            self._data.fill(voxels)
-            channels.append(_scaled(voxels, header.slope, header.intercept))
-        self._data.finish()
+        header, stream = self._header, self._data.from_start()
+        stream.skip(header.offset)
+        # NIfTI's Fortran order already is [k, j, i] in C order.
+        channels = [
+            _scaled(stream.fill(np.empty(self.grid.shape, header.dtype)), header)
+            for _ in range(self.channels)
+        ]
+        stream.finish()
         return channels
 
-    def _read_header(self) -> _Header:
-        block = self._data.read(_NIFTI1_BYTES)
+    def _read_header(self) -> NiftiHeader:
+        stream = self._data.from_start()
+        block = stream.read(NIFTI1_BYTES)
         sizes = {int.from_bytes(block[:4], "little"), int.from_bytes(block[:4], "big")}
-        if not sizes & {_NIFTI1_BYTES, _NIFTI2_BYTES}:
-            raise BadFile(self.path, impostor(block) or "It does not begin with a NIfTI header.", FETCH_AGAIN)
-        size = _NIFTI2_BYTES if _NIFTI2_BYTES in sizes else _NIFTI1_BYTES
-        block += self._data.read(size - len(block))
+        if not sizes & {NIFTI1_BYTES, NIFTI2_BYTES}:
+            raise BadFile(
+                self.path, failed_download(block) or "It does not begin with a NIfTI header.", FETCH_AGAIN
+            )
+        size = NIFTI2_BYTES if NIFTI2_BYTES in sizes else NIFTI1_BYTES
+        block += stream.read(size - len(block))
         if len(block) < size:
             raise BadFile(self.path, "It is truncated within its header.", FETCH_AGAIN)
         with decoding(self.path, "NIfTI"), np.errstate(all="ignore"):
-            return _parse(block, self.source.companion is not None)
+            return parse_header(block, bool(self.source.others))
 
 
-class _Stream:
-    """A file's bytes, inflated if they are gzip, whatever the file is called."""
+class _File:
+    """Inflated if it is gzip, whatever it is called."""
 
     def __init__(self, file: storage.Entry, files: ExitStack) -> None:
         self.file = file
-        self._stream: Any = files.enter_context(storage.open(file))
-        self._gzip = self._stream.read(2) == b"\x1f\x8b"
-        self._stream.seek(0)
-        if self._gzip:
-            self._stream = files.enter_context(igzip.IGzipFile(fileobj=self._stream, mode="rb"))
-        self.most_bytes = file.size * (_MOST_DEFLATE_RATIO if self._gzip else 1)
+        self._raw = files.enter_context(storage.open(file))
+        self.compression: Compression = "gzip" if self._raw.read(2) == b"\x1f\x8b" else "none"
 
-    def read(self, size: int) -> bytes:
-        with self._inflating():
-            return bytes(self._stream.read(size))
-
-    def skip_to(self, offset: int) -> None:
-        with self._inflating():
-            self._stream.seek(offset)
-
-    def fill(self, voxels: Array) -> None:
-        target = voxels.reshape(-1).view(np.uint8)
-        with self._inflating():
-            # In pieces, since the gzip reader inflates into a buffer of its own first.
-            pieces = (target[at : at + _PIECE_BYTES] for at in range(0, target.size, _PIECE_BYTES))
-            filled = sum(map(self._stream.readinto, pieces))
-        if filled < voxels.nbytes:
-            raise BadFile(self.file.path, "It is truncated: it ends before its last voxel.", FETCH_AGAIN)
-
-    def finish(self) -> None:
-        """Read on to gzip's checksum, which stands at the very end."""
-        if self._gzip and self.read(1) and len(self.read(_MOST_TRAILING_BYTES)) == _MOST_TRAILING_BYTES:
-            raise BadFile(self.file.path, "It inflates to far more than its header describes.", FETCH_AGAIN)
-
-    @contextmanager
-    def _inflating(self) -> Iterator[None]:
-        with decoding(self.file.path, "NIfTI"):
-            try:
-                yield
-            except EOFError:
-                raise BadFile(self.file.path, "Its gzip data is truncated.", FETCH_AGAIN) from None
-            except (igzip.BadGzipFile, isal_zlib.error) as error:
-                raise BadFile(self.file.path, f"Its gzip data is damaged: {error}.", FETCH_AGAIN) from None
+    def from_start(self) -> ByteStream:
+        self._raw.seek(0)
+        return ByteStream(self._raw, self.file.path, "NIfTI", self.compression)
 
 
-@functools.lru_cache(maxsize=2048)  # nibabel takes longer over a header than a small scan takes to inflate.
-def _parse(block: bytes, paired: bool) -> _Header:
-    if len(block) == _NIFTI2_BYTES:
-        kind = nibabel.nifti2.Nifti2PairHeader if paired else nibabel.Nifti2Header
-    elif paired and block[344:347] not in (b"ni1", b"n+1"):
-        kind = nibabel.Spm2AnalyzeHeader
-    else:
-        kind = nibabel.nifti1.Nifti1PairHeader if paired else nibabel.Nifti1Header
-    header = kind(block, check=False)
-    header.check_fix(logger=_UNHEARD)
-
-    sides = [int(side) for side in header.get_data_shape()]
-    if not sides or min(sides) < 1:
-        raise ValueError(f"its header gives the shape {sides}")
-    shape = triple(reversed([*sides, 1, 1][:3]))
-    affine = header.get_best_affine()
-    if not np.isfinite(affine).all() or np.linalg.matrix_rank(affine[:3, :3]) < min(3, len(sides)):
-        raise ValueError("its affine is singular or not finite")
-    if np.linalg.matrix_rank(affine[:3, :3]) < 3:  # A 2-D file may leave its third axis out.
-        normal = np.cross(affine[:3, 0], affine[:3, 1])
-        affine[:3, 2] = normal / np.linalg.norm(normal)
-    grid = grid_of(shape, affine, _MILLIMETRES.get(int(header.get("xyzt_units", 0)) & 7, 1.0))
-    if not all(side > 0 for side in grid.spacing or ()):
-        raise ValueError("its affine is singular or not finite")
-
-    slope, intercept = header.get_slope_inter()
-    offset = header.get_data_offset()
-    return _Header(
-        grid=grid,
-        extra_axes=tuple(side for side in sides[3:] if side > 1),
-        dtype=header.get_data_dtype(),
-        offset=offset if paired else max(offset, len(block) + 4),
-        slope=1.0 if slope is None else float(slope),
-        intercept=float(intercept or 0),
-        warnings=_form_warnings(header, grid),
+def _is_whole_shift(header: NiftiHeader) -> bool:
+    """A CT's usual intercept of -1024 need not make floats of it."""
+    is_short = header.dtype.kind in "iu" and header.dtype.itemsize <= 2
+    return (
+        is_short and header.slope == 1 and header.intercept.is_integer() and abs(header.intercept) < 1 << 30
     )
 
 
-def _form_warnings(header: Any, grid: Grid) -> dict[str, str]:
-    qform, sform = int(header.get("qform_code", 0)), int(header.get("sform_code", 0))
-    if not qform and not sform:
-        return {"no_affine": "neither qform nor sform is set"}
-    try:
-        agree = not (qform and sform) or same_place(grid, grid_of(grid.shape, header.get_qform()))
-    except (ValueError, HeaderDataError):  # A broken qform, which the sform outranks.
-        agree = False
-    return {} if agree else {"forms_disagree": "qform and sform disagree"}
+def _stored_zero(header: NiftiHeader) -> int | None:
+    """The stored integer that stands for zero, where scaling makes a little more or less of it."""
+    steps = -header.intercept / header.slope
+    if (
+        header.dtype.kind not in "iu"
+        or not np.iinfo(header.dtype).min - 1 < steps < np.iinfo(header.dtype).max + 1
+    ):
+        return None
+    stored = round(steps)
+    is_stored = np.iinfo(header.dtype).min <= stored <= np.iinfo(header.dtype).max
+    # At half a step, two values lie equally near, and neither is zero.
+    is_near = 0 < abs(stored * header.slope + header.intercept) < 0.4999 * abs(header.slope)
+    return stored if is_stored and is_near else None
 
 
-def _scaled(voxels: Array, slope: float, intercept: float) -> Array:
-    voxels = voxels.astype(voxels.dtype.newbyteorder("="), copy=False)
-    if (slope, intercept) == (1, 0):
+def _scaled(voxels: Array, header: NiftiHeader) -> Array:
+    if (header.slope, header.intercept) == (1, 0):
         return voxels
-    # A CT's usual intercept of -1024 need not make floats of it.
-    whole = voxels.dtype.kind in "iu" and voxels.itemsize <= 2 and slope == 1 and intercept.is_integer()
-    if whole and abs(intercept) < 1 << 30:
-        return np.add(voxels, int(intercept), dtype=np.int32)
+    if _is_whole_shift(header):
+        shift = int(header.intercept)
+        if int(voxels.min()) + shift < _INT16.min or int(voxels.max()) + shift > _INT16.max:
+            return np.add(voxels, shift, dtype=np.int32)
+        shifted = voxels.view(np.int16) if voxels.itemsize == 2 else voxels.astype(np.int16)
+        shifted += np.int32(shift).astype(np.int16)  # Either side may wrap round, and the sum fits.
+        return shifted
     with np.errstate(all="ignore"):
-        scaled = np.multiply(voxels, slope, dtype=np.float64)
-        scaled += intercept
+        scaled = np.multiply(voxels, header.slope, dtype=np.float64)
+        scaled += header.intercept
+    if (zero := _stored_zero(header)) is not None:
+        for run in slabs(voxels.shape):
+            scaled[run][voxels[run] == zero] = 0
     return scaled
+
+
+def _companions(file: storage.Entry, find: FindFile) -> tuple[storage.Entry, ...]:
+    """The `.img` of a `.hdr`. An `.img` is asked only if no `.hdr` has claimed it."""
+    pair = re.fullmatch(r"(.*)\.(hdr|img)(\.gz)?", file.path, re.IGNORECASE | re.DOTALL)
+    if not pair:
+        return ()
+    other = "img" if pair[2].lower() == "hdr" else "hdr"
+    for suffix in (other, other.upper(), other.title()) if other == "img" else ():
+        for compression in dict.fromkeys([pair[3] or "", "", ".gz", ".GZ"]):
+            if found := find(f"{pair[1]}.{suffix}{compression}"):
+                return (found,)
+    cause = f"The {posixpath.basename(pair[1])}.{other} that goes with it is missing."
+    raise BadFile(file.path, cause, "Put it beside it.")
+
+
+def _encode(label: RestoredLabel) -> bytes:
+    header = label_header(label.grid, label.header, label.voxels.dtype)
+    plain = b"".join([header.binaryblock, bytes(4), little_endian(label.voxels)])
+    rest = bytes(igzip.compress(plain, mtime=0))[len(_GZIP_WITH_COMMENT) :]
+    return _GZIP_WITH_COMMENT + label.mark(rest) + b"\0" + rest
+
+
+FORMAT = Format(
+    "nifti",
+    NiftiScan,
+    (".nii", ".nii.gz", ".hdr", ".hdr.gz", ".img", ".img.gz"),
+    _companions,
+    writer=Writer("nifti", ".nii.gz", _encode),
+)

@@ -1,0 +1,37 @@
+"""Read every case, and list every fault and warning and what a build would make. Writes nothing."""
+
+import argparse
+import sys
+
+from voxelbeam.cli.options import add_source_flags, recipe_of
+from voxelbeam.cli.run_options import add_access_flags
+from voxelbeam.errors import FaultyCases, plural
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s SOURCE... [options]"
+    add_source_flags(parser)
+    add_access_flags(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from voxelbeam.cli.progress import progress_bars
+    from voxelbeam.cli.summary import describe
+    from voxelbeam.pipelines.driver import run_check
+    from voxelbeam.pipelines.execution import Run
+
+    recipe = recipe_of(arguments)
+    options = Run(
+        workers=arguments.workers, anonymous=arguments.anonymous, billing_project=arguments.billing_project
+    )
+    with progress_bars() as watcher:
+        checked = run_check(arguments.sources, recipe, options, watcher)
+    for files in checked.left_out:
+        print(f"Left out {plural(files.count, 'file')}: {files.reason}", *files.paths, sep="\n    ")
+    if checked.draft:
+        print(describe(checked.draft, estimated=True))
+    sys.stdout.flush()
+    for warning in checked.warnings:
+        print(f"Warning: {warning}", file=sys.stderr)
+    print(FaultyCases(checked.faults) if checked.faults else "No faults.")
+    return 1 if checked.faults else 0

@@ -1,0 +1,56 @@
+"""List the volumes and labels of a DICOM tree in a table. Delete the rows that you do not want, and build the table.
+
+Beam's own flags, such as --runner, pass through.
+"""
+
+import argparse
+from collections import Counter
+
+from voxelbeam.cli import run_options
+from voxelbeam.errors import plural, some
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "sources", nargs="+", metavar="SOURCE", help="a folder of DICOM files, local or gs://"
+    )
+    parser.add_argument("--to", required=True, metavar="FILE", help="the table to write, a .csv or .tsv")
+    parser.add_argument(
+        "--overwrite", action="store_true", help="replace a table that differs, edits and all"
+    )
+    parser.add_argument(
+        "--workers", type=int, metavar="N", help="threads of a local run (default: all cores)"
+    )
+    run_options.add_access_flags(parser)
+    run_options.accept_beam_flags(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from voxelbeam.cli.progress import progress_bars
+    from voxelbeam.pipelines.execution import Run
+    from voxelbeam.pipelines.index.command import run_index
+    from voxelbeam.pipelines.index.table import problem_of
+
+    options = Run(
+        pipeline_options=arguments.beam_options,
+        overwrite=arguments.overwrite,
+        workers=arguments.workers,
+        anonymous=arguments.anonymous,
+        billing_project=arguments.billing_project,
+    )
+    with progress_bars() as watcher:
+        catalogue = run_index(arguments.sources, arguments.to, options, watcher)
+    items = catalogue.items
+    for kind in ("volume", "label"):
+        counts = Counter(item.modality for item in items if item.kind == kind)
+        detail = some((f"{count:,} {modality}" for modality, count in counts.most_common()), 10)
+        print(plural(counts.total(), kind) + (f": {detail}" if detail else ""))
+    if problems := sum(bool(problem_of(item, catalogue.owners.get(item.id))) for item in items):
+        print(f"{plural(problems, 'row')} with a problem")
+    by_reason: dict[str, list[str]] = {}
+    for path, reason in sorted(catalogue.left_out.items()):
+        by_reason.setdefault(reason, []).append(path)
+    for reason, paths in by_reason.items():
+        print(f"Left out, {reason}: {plural(len(paths), 'file')} ({some(paths, 2)})")
+    print(f"Wrote {arguments.to}. Delete the rows that you do not want, then give it to voxelbeam build.")
+    return 0

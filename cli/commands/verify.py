@@ -1,0 +1,45 @@
+"""Read every shard against the manifest, and name each damaged or missing one. With --runner, a cluster reads them."""
+
+import argparse
+
+from voxelbeam.cli.run_options import accept_beam_flags, add_access_flags
+from voxelbeam.errors import DataError, plural
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("out", metavar="OUT", help="the dataset's folder")
+    add_access_flags(parser)
+    accept_beam_flags(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from voxelbeam import storage
+    from voxelbeam.cli.progress import progress_bars
+    from voxelbeam.manifest import Manifest, all_shards, dataset_folder
+    from voxelbeam.pipelines import verification
+    from voxelbeam.pipelines.execution import Run
+
+    folder = dataset_folder(arguments.out)
+    options = Run(
+        arguments.beam_options, anonymous=arguments.anonymous, billing_project=arguments.billing_project
+    )
+    with storage.accessing(options.access([folder])):
+        manifest = Manifest.load(arguments.out)
+        shards = all_shards(manifest)
+        if arguments.beam_options:
+            with progress_bars() as watcher:
+                problems = verification.shard_problems_by_runner(folder, shards, options, watcher)
+        else:
+            problems = verification.shard_problems(folder, shards)
+        if problem := verification.rows_problem(folder, manifest):
+            problems.append(problem)
+
+    if problems:
+        print(*problems, sep="\n", flush=True)
+        raise DataError(
+            f"{plural(len(problems), 'file')} of {arguments.out} cannot be used. "
+            "Copy them again, or delete them and run the build command again."
+        )
+    records = sum(shard.records for shard in shards)
+    print(f"{arguments.out} is whole: {plural(len(shards), 'shard')}, {plural(records, 'record')}.")
+    return 0

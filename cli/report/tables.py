@@ -1,0 +1,91 @@
+"""The rows of the page's tables."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from voxelbeam.cli.report.census import CaseFacts, Census, Measure, Topic
+from voxelbeam.cli.report.charts import Spread, spread
+from voxelbeam.cli.report.suspects import warning_title
+from voxelbeam.manifest import Label, Manifest
+from voxelbeam.options import flag, option_text
+from voxelbeam.recipe import OPTIONS
+
+_SPREAD_TOPICS = (Topic.SHAPE, Topic.SPACING, Topic.STORED)
+
+
+@dataclass(frozen=True)
+class OptionRow:
+    flag: str
+    value: str
+    asked: str
+    """What was asked for, where the build chose the value."""
+
+
+@dataclass(frozen=True)
+class ClassRow:
+    label: Label
+    share: float
+    """Of all labelled voxels."""
+    cases: int
+    absent_from: Sequence[str]
+
+
+@dataclass(frozen=True)
+class WarningRow:
+    message: str
+    count: int
+    named: Sequence[str]
+    """The first few cases."""
+    details: Sequence[tuple[CaseFacts, str]]
+    """Every case whose row has this kind of warning, with what the row says."""
+
+
+def warnings(manifest: Manifest, census: Census) -> Iterator[WarningRow]:
+    """The manifest's warnings, and then each kind that only the cases' rows have."""
+    details = defaultdict(list)
+    for case in sorted(census.cases, key=lambda case: case.case_id):
+        for kind, detail in case.warnings.items():
+            details[kind].append((case, detail))
+    for notice in manifest.warnings:
+        yield WarningRow(notice.message, notice.count, notice.cases, details.pop(notice.kind, ()))
+    for kind, cases in details.items():
+        yield WarningRow(
+            f"{warning_title(kind)}.", len(cases), [case.case_id for case, _ in cases[:5]], cases
+        )
+
+
+def options(manifest: Manifest) -> Iterator[OptionRow]:
+    """Those that are set and apply to this kind of dataset, and any of a later release."""
+    kind = "images" if manifest.kind == "images" else "volumes"
+    for name, value in manifest.recipe.resolved.items():
+        applies = name not in OPTIONS or kind in OPTIONS[name].kinds
+        if applies and value is not None and value is not False:
+            asked = option_text(manifest.recipe.asked.get(name))
+            yield OptionRow(flag(name), option_text(value), asked if asked in ("auto", "median") else "")
+
+
+def classes(manifest: Manifest, census: Census) -> Iterator[ClassRow]:
+    """All but the background. Those that no voxel has come last, as a wide gap in the values makes many."""
+    labelled = sum(label.voxels for label in manifest.labels[1:]) or 1
+    with_labels = {case.split for case in census.cases if case.labelled}
+    for label in sorted(manifest.labels[1:], key=lambda label: not label.voxels):
+        cases = census.class_cases[label.index]
+        absent = [split for split in manifest.splits if split in with_labels and not cases[split]]
+        yield ClassRow(label, label.voxels / labelled, cases.total(), absent)
+
+
+def spreads(census: Census) -> list[tuple[Measure, Spread]]:
+    measures = [measure for topic in _SPREAD_TOPICS for measure in census.measures if measure.topic is topic]
+    return [(measure, spread(census.measures[measure].values())) for measure in measures]
+
+
+def duplicates(census: Census) -> list[list[CaseFacts]]:
+    """The groups that span splits first."""
+    groups = [sorted(group, key=lambda case: case.case_id) for group in census.duplicates.values()]
+    return sorted(groups, key=lambda group: (len({case.split for case in group}) == 1, group[0].case_id))
+
+
+def cut_labels(census: Census) -> list[CaseFacts]:
+    cut = (case for case in census.cases if case.label_voxels_cut)
+    return sorted(cut, key=lambda case: (-case.label_voxels_cut, case.case_id))

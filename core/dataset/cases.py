@@ -1,0 +1,153 @@
+"""Whole cases as arrays."""
+
+import io
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+from PIL import Image
+
+from voxelbeam import schema
+from voxelbeam.dataset.record import Record
+from voxelbeam.dataset.selection import CaseEntry
+from voxelbeam.dataset.shards import ShardFile
+from voxelbeam.geometry import Box, Shape, Spacing
+from voxelbeam.manifest import Manifest
+from voxelbeam.records import numpy_dtype, parse_example, read_records
+
+
+@dataclass(frozen=True, eq=False)
+class StoredCase:
+    """One whole case, as it is stored: oriented, resampled, cropped and normalised.
+
+    Attributes:
+        case_id: Its name.
+        image: float32 `[D, H, W, C]`. A picture is `[1, H, W, 3]`, from 0 to 255.
+        label: Class indices `[D, H, W]`, of the manifest's `label_dtype`. None where the case has no label.
+        weight: float32 `[D, H, W]`: 0 where nobody annotated, and `label` holds class 0; elsewhere 1.
+            None unless the dataset has an ignored label.
+        spacing: In mm along D, H, W. None where the source does not say.
+        affine: From (W, H, D, 1) indices of these arrays to NIfTI's world, which makes it the affine of
+            `label.T`. None where the source does not say.
+        subject: Whose scan it is.
+        split: Such as `train` or `fold0`.
+        targets: By name, each target's number or the index of its word. A missing one is NaN or -1.
+    """
+
+    case_id: str
+    image: NDArray[np.float32] = field(repr=False)
+    label: NDArray[Any] | None = field(repr=False)
+    weight: NDArray[np.float32] | None = field(repr=False)
+    spacing: Spacing | None
+    affine: NDArray[np.float64] | None = field(repr=False)
+    subject: str
+    split: str
+    targets: Mapping[str, int | float]
+
+
+class CaseArrays(NamedTuple):
+    """A case's records, stacked. `label` still holds the manifest's `ignore_index`."""
+
+    image: NDArray[Any]
+    label: NDArray[Any] | None
+    origin: Shape
+    background: NDArray[Any]
+
+
+def read_case(manifest: Manifest, file: ShardFile, entry: CaseEntry) -> StoredCase:
+    label = weight = affine = None
+    if manifest.kind == "images":
+        image = _picture_pixels(manifest, file, entry)
+    else:
+        with file.records(entry.first_record, entry.records) as records:
+            voxels = stack(records, entry.case_id, entry.records, np.float32)
+        image = voxels.image
+        if voxels.label is not None:
+            label, weight = voxels.label, take_out_ignored(voxels.label, manifest.ignore_index)
+        if entry.affine:
+            affine = np.array(entry.affine, np.float64)
+            affine[:, 3] = affine @ (*voxels.origin[::-1], 1)
+    targets = target_values(manifest, entry)
+    return StoredCase(
+        entry.case_id, image, label, weight, entry.spacing, affine, entry.subject, entry.split, targets
+    )
+
+
+def stack(records: Iterable[Record], case_id: str, count: int, dtype: DTypeLike) -> CaseArrays:
+    """Read a case's `count` records, with the image as `dtype`. ValueError if they are not that case's."""
+    own = checked_records(records, case_id, count)
+    first = next(own)
+    whole, (depth, *plane) = Box.whole(first.layout.shape), first.layout.shape
+    image = np.empty((count * depth, *plane, len(first.layout.background)), dtype)
+    label = None
+    if first.layout.label:
+        label = np.empty(image.shape[:3], numpy_dtype(str(first.manifest.label_dtype)))
+    for number, record in enumerate(itertools.chain([first], own)):
+        planes = slice(number * depth, (number + 1) * depth)
+        record.read_image(whole, image[planes])
+        if label is not None:
+            record.read_label(whole, label[planes])
+    return CaseArrays(image, label, first.layout.origin, first.background)
+
+
+def checked_records(records: Iterable[Record], case_id: str, count: int) -> Iterator[Record]:
+    """The first `count` records. ValueError if they are fewer, or another case's."""
+    remaining = iter(records)
+    for _ in range(count):
+        record = next(remaining, None)
+        if record is None or record.layout.case_id != case_id:
+            raise _misplaced(case_id)
+        yield record
+
+
+def open_picture(examples: Iterator[bytes], case_id: str) -> Image.Image:
+    """The picture of the next record, not yet decoded. ValueError if that is another case's."""
+    features = parse_example(next(examples, b""))
+    if schema.FILENAME not in features or bytes(features[schema.FILENAME][0]).decode() != case_id:
+        raise _misplaced(case_id)
+    return Image.open(io.BytesIO(features[schema.ENCODED][0]), formats=("JPEG", "PNG"))
+
+
+def as_rgb(picture: Image.Image) -> Image.Image:
+    """With eight bits in each of three channels."""
+    if picture.mode.startswith("I"):  # Pillow would clip 16 bits to 8, not scale them.
+        picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
+    picture.info.clear()
+    return picture.convert("RGB")
+
+
+def take_out_ignored(label: NDArray[Any], ignore_index: int | None) -> NDArray[np.float32] | None:
+    """Set the voxels that nobody annotated to class 0, in place, and return each voxel's weight."""
+    if ignore_index is None:
+        return None
+    annotated = label != ignore_index
+    label *= annotated
+    weight: NDArray[np.float32] = annotated.astype(np.float32)
+    return weight
+
+
+def target_values(manifest: Manifest, entry: CaseEntry) -> dict[str, int | float]:
+    values: dict[str, int | float] = {}
+    for target in manifest.targets:
+        value = entry.targets.get(target.name)
+        if target.kind == "word":
+            values[target.name] = -1 if value is None else int(value)
+        else:
+            values[target.name] = math.nan if value is None else float(value)
+    return values
+
+
+def _picture_pixels(manifest: Manifest, file: ShardFile, entry: CaseEntry) -> NDArray[np.float32]:
+    examples = read_records(file.check(), manifest.compression, skip=entry.first_record)
+    try:
+        return np.array(as_rgb(open_picture(examples, entry.case_id)), np.float32)[None]
+    except ValueError as error:
+        raise file.damaged(str(error)) from None
+
+
+def _misplaced(case_id: str) -> ValueError:
+    return ValueError(f"{case_id} is not where cases.jsonl says")

@@ -1,0 +1,159 @@
+"""`voxelbeam.open`: a finished dataset as NumPy arrays."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from numpy.typing import DTypeLike
+
+from voxelbeam.dataset import checks
+from voxelbeam.dataset.cases import StoredCase, read_case
+from voxelbeam.dataset.labels import Labels, checked_label_dtype, checked_labels
+from voxelbeam.dataset.patches import Patches, Transform
+from voxelbeam.dataset.sampling import Sampler
+from voxelbeam.dataset.selection import Path, Selection, choose_splits
+from voxelbeam.errors import UsageError, nearest
+from voxelbeam.geometry import triple
+from voxelbeam.manifest import Manifest, dataset_folder
+
+
+class UnknownCase(UsageError, KeyError):
+    def __str__(self) -> str:
+        return str(self.args[0])  # KeyError's own would put it in quotes.
+
+
+class Dataset:
+    """A finished dataset. Index it by a case id for the whole case; iterating gives the ids.
+
+    It holds no open file, so it may be used from threads and in forked processes. Its pickle holds its path.
+    """
+
+    def __init__(self, whole: Selection) -> None:
+        self._whole = whole
+        self._entries = {entry.case_id: entry for entry in sorted(whole.cases, key=lambda entry: entry.row)}
+
+    @property
+    def manifest(self) -> Manifest:
+        """The channels, classes, targets and splits, as `manifest.json` has them."""
+        return self._whole.manifest
+
+    def cases(self, split: str | Sequence[str] | None = None, fold: int | None = None) -> list[str]:
+        """List case ids.
+
+        Args:
+            split: A split, or a list of them. None stands for all, so that `cases()[row]` is a row's case.
+            fold: In a dataset with folds, the one that `validation` means. `train` is then the others.
+
+        Returns:
+            The ids, in the order of `cases.jsonl`.
+        """
+        if split is None and fold is not None:
+            raise checks.refusal("fold", fold, 'give split="train" or split="validation" with it.')
+        splits = self._whole.splits if split is None else choose_splits(self.manifest, split, fold)
+        return [case_id for case_id, entry in self._entries.items() if entry.split in splits]
+
+    def __getitem__(self, case_id: str) -> StoredCase:
+        if case_id not in self._entries:
+            hint = nearest(str(case_id), self._entries) or " cases() lists the ids."
+            raise UnknownCase(f"{self._whole.folder} has no case {case_id!r}.{hint}")
+        entry = self._entries[case_id]
+        return read_case(self.manifest, self._whole.files[entry.shard], entry)
+
+    def patches(
+        self,
+        split: str | Sequence[str] = "train",
+        *,
+        patch: Sequence[int] | None,
+        count: int | None = None,
+        seed: int | None = None,
+        transform: Transform | None = None,
+        fold: int | None = None,
+        labels: Labels = "index",
+        label_dtype: DTypeLike | None = None,
+        foreground_share: float = 0,
+        sampling: str = "uniform",
+        pad: str = "background",
+        channels_first: bool = False,
+    ) -> Patches:
+        """Random patches, for `torch.utils.data.DataLoader` or `grain.MapDataset.source`.
+
+        Args:
+            split: A split, or a list of them.
+            patch: `(d, h, w)`, `(h, w)`, or None for the whole record where all have one shape.
+            count: The sequence's length. By default there is one patch for each record.
+            seed: With one, item i is always the same. Without, each access draws afresh.
+            transform: A function that is given each patch, and whose result is the item.
+            fold: In a dataset with folds, the one that `validation` means. `train` is then the others.
+            labels: `index`, `one_hot`, `one_hot_no_background`, `binary`, or regions such as `[[1, 2], [2]]`.
+            label_dtype: Another type for `label`. With `uint8`, far fewer bytes pass between processes.
+            foreground_share: The share of patches that are centred on a labelled voxel of a random class.
+            sampling: Where the others lie: `uniform`, `center`, or `normal` about the middle.
+            pad: What fills a patch beyond a small case: `background` or `edge`.
+            channels_first: Whether the channel axis comes before the spatial ones.
+
+        Returns:
+            A sequence of dicts of writable arrays. `image` is float32. `label` is int64 without a channel
+            axis for `index`, and else float32 with one; it is absent where the cases have no labels. `case`
+            is the place of the patch's case in `cases()`. A dataset with an ignored label adds `weight`, and
+            one with targets adds each under its name.
+        """
+        manifest = self.manifest
+        if manifest.kind == "images":
+            raise UsageError(
+                f"{self._whole.folder} holds pictures. Index it by case, or use loaders.image_input."
+            )
+        selection = dataclasses.replace(self._whole, splits=choose_splits(manifest, split, fold))
+        selection.check_sizes()
+        sides = selection.patch_sides(patch)
+        sampler = Sampler(triple((1, *sides)[-3:]), sampling, foreground_share)
+        if foreground_share and not selection.labelled:
+            raise checks.refusal("foreground_share", foreground_share, "these cases have no labels.")
+        if transform is not None and not callable(transform):
+            raise checks.refusal(
+                "transform", transform, "give one function, such as MONAI's Compose of several."
+            )
+        label_form = checked_labels(selection, labels)
+        records = sum(entry.records for entry in selection.cases)  # Read before any worker is forked.
+        return Patches(
+            selection=selection,
+            length=records if count is None else checks.whole("count", count),
+            sides=sides,
+            sampler=sampler,
+            labels=label_form,
+            label_dtype=checked_label_dtype(label_dtype, label_form, len(manifest.labels)),
+            pad=checks.one_of("pad", pad, ["background", "edge"]),
+            channels_first=bool(channels_first),
+            seed=None if seed is None else checks.whole("seed", seed, least=0),
+            transform=transform,
+        )
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._entries)
+
+    def __contains__(self, case_id: object) -> bool:
+        return case_id in self._entries
+
+    def __repr__(self) -> str:
+        return f"voxelbeam.open({self._whole.folder!r})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Dataset, (self._whole,)
+
+
+def open(path: Path) -> Dataset:
+    """Open a finished dataset, to read whole cases and random patches as NumPy arrays, without TensorFlow.
+
+    Args:
+        path: The dataset's folder, local or on `gs://`.
+
+    Returns:
+        The dataset. Only its manifest and its list of cases have been read.
+
+    Raises:
+        DataError: There is no dataset there, or one of those two files is damaged.
+    """
+    manifest = Manifest.load(path)
+    return Dataset(Selection(dataset_folder(path), manifest, tuple(manifest.splits)))

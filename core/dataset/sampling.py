@@ -1,0 +1,48 @@
+"""Where a random patch lies. The rules are those of `loaders.train_input`."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from voxelbeam.dataset import checks
+from voxelbeam.dataset.record import Record
+from voxelbeam.geometry import Box, Shape, triple
+
+
+@dataclass(frozen=True)
+class Sampler:
+    shape: Shape
+    sampling: str
+    foreground_share: float
+
+    def __post_init__(self) -> None:
+        checks.one_of("sampling", self.sampling, ["uniform", "center", "normal"])
+        checks.number("foreground_share", self.foreground_share, most=1)
+
+    def box(self, record: Record, random: np.random.Generator) -> Box:
+        """Inside the record, but along an axis where that is too short: there the record lies in the middle."""
+        extent, sides = np.array(record.layout.shape), np.array(self.shape)
+        centered = (extent - sides) // 2
+        first = np.minimum(centered, 0)
+        last = np.maximum(extent - sides, first)
+        voxel = _foreground_voxel(record, random) if random.random() < self.foreground_share else None
+        if voxel is not None:
+            start = voxel - sides // 2
+        elif self.sampling == "center":
+            start = centered
+        elif self.sampling == "normal":
+            start = np.rint(random.normal(extent / 2, extent / 8) - sides / 2).astype(int)
+        else:
+            start = random.integers(first, last, endpoint=True)
+        start = start.clip(first, last)
+        return Box(triple(start.tolist()), triple((start + sides).tolist()))
+
+
+def _foreground_voxel(record: Record, random: np.random.Generator) -> NDArray[np.int64] | None:
+    """A labelled voxel of a random class, so that small classes are drawn as often as large ones."""
+    positions, classes = record.foreground()
+    if not positions.size:
+        return None
+    position = random.choice(positions[classes == random.choice(np.unique(classes))])
+    return np.array(np.unravel_index(position, record.layout.shape))

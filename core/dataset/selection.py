@@ -1,0 +1,181 @@
+"""The part of a dataset that a reader is asked for: its splits or folds, their shards and their cases."""
+
+import os
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+from voxelbeam import storage
+from voxelbeam.dataset import checks
+from voxelbeam.dataset.shards import ShardFile
+from voxelbeam.errors import DataError, UsageError, plural, some
+from voxelbeam.geometry import Affine, Shape, Spacing, shape_text, triple
+from voxelbeam.manifest import Manifest, Shard, dataset_folder, read_cases
+
+Path = str | os.PathLike[str]
+
+
+class CaseEntry(NamedTuple):
+    """The little that readers need of a row of `cases.jsonl`, since there may be 100,000."""
+
+    shard: int
+    first_record: int
+    records: int
+    row: int
+    case_id: str
+    record_shape: Shape
+    duplicates: int
+    labelled: bool
+    ignored_voxels: int
+    subject: str
+    split: str
+    affine: Affine | None
+    spacing: Spacing | None
+    targets: dict[str, int | float | None]
+
+
+@dataclass(frozen=True)
+class Selection:
+    """One split of a dataset, or several read as one."""
+
+    folder: str
+    manifest: Manifest
+    splits: tuple[str, ...]
+
+    @classmethod
+    def open(
+        cls, path: Path, split: str | Sequence[str], fold: int | None, *, pictures: bool = False
+    ) -> Self:
+        manifest = Manifest.load(path)
+        if pictures != (manifest.kind == "images"):
+            loader = "train_input, eval_input or predict" if pictures else "image_input"
+            raise UsageError(f"{path} holds {manifest.kind}. Read it with {loader}.")
+        selection = cls(dataset_folder(path), manifest, choose_splits(manifest, split, fold))
+        selection.check_sizes()
+        return selection
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle names the dataset, and so does not grow with it."""
+        return _reopened, (self.folder, self.manifest.fingerprint, self.splits)
+
+    @cached_property
+    def shards(self) -> list[Shard]:
+        return [shard for name in self.splits for shard in self.manifest.splits[name].shards]
+
+    @cached_property
+    def paths(self) -> list[str]:
+        return [storage.join(self.folder, shard.path) for shard in self.shards]
+
+    @cached_property
+    def files(self) -> list[ShardFile]:
+        return [ShardFile(self.folder, self.manifest, shard) for shard in self.shards]
+
+    @cached_property
+    def cases(self) -> list[CaseEntry]:
+        """In the order of the shards and their records."""
+        numbers = {shard.path: number for number, shard in enumerate(self.shards)}
+        cases = [
+            CaseEntry(
+                shard=numbers[row.shard],
+                first_record=row.first_record,
+                records=row.records,
+                row=line,
+                case_id=row.case_id,
+                record_shape=(row.shape[0] // row.records, row.shape[1], row.shape[2]),
+                duplicates=1 if row.duplicates is None else row.duplicates,
+                labelled=row.label_voxels is not None,
+                ignored_voxels=row.ignored_voxels,
+                subject=row.subject,
+                split=row.split,
+                affine=row.grid.affine if row.grid else None,
+                spacing=row.grid.spacing if row.grid else None,
+                targets=row.targets,
+            )
+            for line, row in enumerate(read_cases(self.folder, self.manifest))
+            if row.shard in numbers
+        ]
+        listed: Counter[int] = Counter()
+        for case in cases:
+            listed[case.shard] += case.records
+        if wrong := [shard.path for n, shard in enumerate(self.shards) if listed[n] != shard.records]:
+            table = storage.join(self.folder, self.manifest.cases)
+            raise DataError(f"{table} is damaged: it and the manifest disagree about {some(wrong)}.")
+        return sorted(cases, key=lambda case: (case.shard, case.first_record))
+
+    @property
+    def labelled(self) -> bool:
+        """Whether every case has a label. Only test cases may lack one in a labelled dataset."""
+        if self.manifest.label_dtype is None:
+            return False
+        return "test" not in self.splits or all(case.labelled for case in self.cases)
+
+    @property
+    def record_shape(self) -> Shape | None:
+        """The shape of every record, where the manifest alone tells it."""
+        if self.manifest.shape is None:
+            return None
+        depth, height, width = triple(self.manifest.shape[:3])
+        return 1 if self.manifest.kind == "slices" else depth, height, width
+
+    def patch_sides(self, patch: Sequence[int] | None) -> tuple[int, ...]:
+        """The argument `patch` of a reader that cuts each patch from one record."""
+        sides = self.whole_record() if patch is None else checks.sides("patch", patch, "dhw", "hw")
+        if self.manifest.kind == "slices" and len(sides) == 3 and sides[0] > 1:
+            demand = "each record is one slice. Give (h, w), or build with --records volume."
+            raise checks.refusal("patch", sides, demand)
+        return sides
+
+    def whole_record(self) -> tuple[int, ...]:
+        """The patch that `patch=None` stands for."""
+        shapes = {self.record_shape} if self.record_shape else {case.record_shape for case in self.cases}
+        if len(shapes) > 1:
+            found = some(map(shape_text, sorted(shapes)))
+            raise checks.refusal("patch", None, f"the records differ in shape ({found}). Give a patch.")
+        return shapes.pop()[1:] if self.manifest.kind == "slices" else shapes.pop()
+
+    def check_sizes(self) -> None:
+        """Raise a `DataError` that names the shards that are missing or of another size, from one listing."""
+        folders = {storage.join(self.folder, shard.path.split("/")[0]) for shard in self.shards}
+        sizes = {entry.path: entry.size for folder in folders for entry in storage.walk(folder)}
+        faults = [
+            f"{path} has {sizes[path]:,} bytes instead of {shard.bytes:,}"
+            if path in sizes
+            else f"{path} is missing"
+            for path, shard in zip(self.paths, self.shards, strict=True)
+            if sizes.get(path) != shard.bytes
+        ]
+        if faults:
+            raise DataError(
+                f"{plural(len(faults), 'shard')} cannot be read: {some(faults)}. "
+                "Copy or build the dataset again; voxelbeam verify lists all damage."
+            )
+
+
+def _reopened(folder: str, fingerprint: str, splits: tuple[str, ...]) -> Selection:
+    manifest = Manifest.load(folder)
+    if manifest.fingerprint != fingerprint:
+        raise DataError(f"{folder} was built again, or appended to, since it was opened. Open it again.")
+    return Selection(folder, manifest, splits)
+
+
+def choose_splits(manifest: Manifest, split: str | Sequence[str], fold: int | None) -> tuple[str, ...]:
+    """With a fold, `validation` means that fold, and `train` the others."""
+    choices = {name: [name] for name in manifest.splits}
+    folds = [name for name in manifest.splits if name.startswith("fold")]
+    numbers = ", ".join(name.removeprefix("fold") for name in folds)
+    names = checks.listed(split)
+    if fold is not None:
+        if not folds:
+            raise checks.refusal("fold", fold, "this dataset has no folds. Build it with --folds.")
+        if not checks.is_whole(fold) or f"fold{fold}" not in folds:
+            raise checks.refusal("fold", fold, f"choose from {numbers}.")
+        choices["validation"] = [f"fold{fold}"]
+        choices["train"] = [name for name in folds if name != f"fold{fold}"]
+    elif folds and any(name in names and name not in choices for name in ("train", "validation")):
+        raise checks.refusal("split", split, f"this dataset has folds. Give fold=, one of {numbers}.")
+    chosen = [part for name in names for part in choices[checks.one_of("split", name, choices)]]
+    if not chosen:
+        raise checks.refusal("split", split, f"that is no case. Choose from {', '.join(manifest.splits)}.")
+    return tuple(dict.fromkeys(chosen))

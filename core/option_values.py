@@ -1,0 +1,149 @@
+"""The types of the options' values. Each takes its natural Python value, or the text of a flag."""
+
+import os
+import re
+from collections.abc import Callable
+from fractions import Fraction
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, FiniteFloat
+
+MAX_CLASS = 65535
+
+
+def _listed(value: Any) -> Any:
+    """Flags give lists as `a, b`; TOML and Python may give one bare value."""
+    if isinstance(value, str):
+        return [part.strip() for part in value.split(",")]
+    return [value] if isinstance(value, int | float) else value
+
+
+def _lowered(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _label_pairs(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    pairs = [pair.split(":") for pair in value.split(",")]
+    if any(len(pair) != 2 for pair in pairs) or len({pair[0].strip() for pair in pairs}) < len(pairs):
+        raise ValueError("give each source value once, as in 4:3,5:0")
+    return {source.strip(): target.strip() for source, target in pairs}
+
+
+def _fraction(value: Any) -> Any:
+    try:
+        return float(Fraction(value)) if isinstance(value, str | Fraction) else value
+    except (ValueError, ZeroDivisionError, OverflowError):
+        raise ValueError("give a fraction, such as 0.2 or 1/5") from None
+
+
+def _spacing(value: Any) -> Any:
+    if _lowered(value) in ("keep", "median"):
+        return "median" if _lowered(value) == "median" else None
+    try:
+        sides = value and tuple(float(side) for side in _listed(value))
+    except (TypeError, ValueError):
+        sides = ()
+    if value is not None and not (sides and len(sides) == 3 and all(1e-6 <= side < 1e6 for side in sides)):
+        raise ValueError(
+            "give three positive lengths in mm, of a nanometre or more, as in 1.6,1.2,1.2, or median"
+        )
+    return sides
+
+
+def _orientation(code: str) -> str:
+    code = code.strip().upper()
+    if code == "KEEP":
+        return "keep"
+    if len(code) != 3 or not all(set(axis) & set(code) for axis in ("LR", "PA", "IS")):
+        raise ValueError("give keep, or one letter from each of L/R, P/A and I/S, as in LPS")
+    return code
+
+
+def _crop(text: str) -> str:
+    text = text.strip().lower().replace("×", "x")
+    if not re.fullmatch(r"auto|global|case|none|[1-9][0-9]*x[1-9][0-9]*", text):
+        raise ValueError("give auto, global, case, none, or HxW as in 288x288")
+    return text
+
+
+def _subject(pattern: str) -> str:
+    try:
+        groups = re.compile(pattern).groups
+    except re.error as error:
+        raise ValueError(f"this is no regular expression: {error}") from None
+    if not groups:
+        raise ValueError("put the subject in a group, as in (.*)_visit")
+    return pattern
+
+
+def _class_patterns(value: Any) -> Any:
+    """`liver,tumour=GTV*,lungs=Lung_L|Lung_R`, a list of such items, or a table of patterns."""
+    if isinstance(value, str | list | tuple):
+        items = [str(item).partition("=") for item in _listed(value)]
+        pairs = [(name, patterns if equals else name) for name, equals, patterns in items]
+    elif isinstance(value, dict):
+        pairs = list(value.items())
+    else:
+        return value
+    classes = {
+        str(name).strip(): patterns.split("|") if isinstance(patterns, str) else patterns
+        for name, patterns in pairs
+    }
+    if not pairs or not all(classes) or len({name.casefold() for name in classes}) < len(pairs):
+        raise ValueError("name each class once, as in liver,tumour=GTV*,lungs=Lung_L|Lung_R")
+    return classes
+
+
+def _such_that(holds: Callable[[Any], bool], demand: str) -> AfterValidator:
+    def check(value: Any) -> Any:
+        if not holds(value):
+            raise ValueError(demand)
+        return value
+
+    return AfterValidator(check)
+
+
+AS_LIST = BeforeValidator(_listed)
+AS_WORD = BeforeValidator(_lowered)
+Path = Annotated[
+    str, BeforeValidator(lambda path: os.fspath(path) if isinstance(path, os.PathLike) else path)
+]
+Names = Annotated[
+    tuple[str, ...],
+    AS_LIST,
+    _such_that(
+        lambda names: all(names) and 0 < len({n.lower() for n in names}) == len(names), "name each once"
+    ),
+]
+Range = Annotated[
+    tuple[FiniteFloat, ...],
+    AS_LIST,
+    _such_that(lambda ends: len(ends) == 2 and ends[0] < ends[1], "give LO,HI with LO below HI"),
+]
+LabelMap = Annotated[dict[int, Annotated[int, Field(ge=0, le=MAX_CLASS)]], BeforeValidator(_label_pairs)]
+Share = Annotated[float, BeforeValidator(_fraction), Field(ge=0, le=1)]
+
+
+Classes = Annotated[
+    dict[
+        str,
+        Annotated[
+            tuple[Annotated[str, AfterValidator(str.strip)], ...],
+            _such_that(
+                lambda patterns: patterns and all(patterns), "give each class a pattern, as in tumour=GTV*"
+            ),
+        ],
+    ],
+    BeforeValidator(_class_patterns),
+]
+Subject = Annotated[str, AfterValidator(_subject)]
+Orientation = Annotated[str, AfterValidator(_orientation)]
+Spacing = Annotated[tuple[float, float, float] | Literal["median"] | None, BeforeValidator(_spacing)]
+Crop = Annotated[str, AfterValidator(_crop)]
+Shards = Annotated[Annotated[int, Field(ge=1)] | None, BeforeValidator(lambda n: None if n == "auto" else n)]
+Name = Annotated[str, Field(min_length=1)]
+AS_NUMBER = BeforeValidator(
+    lambda text: int(text) if isinstance(text, str) and text.strip().isdecimal() else text
+)

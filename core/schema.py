@@ -1,0 +1,23 @@
+"""The names of a record's features, for the writer and every reader. `docs/format.md` describes each."""
+
+# A volume or a slice.
+CASE_ID = "case_id"
+SHAPE = "shape"
+ORIGIN = "origin"
+IMAGE = "image"
+BACKGROUND = "background"
+LABEL = "label"
+FOREGROUND_INDEX = "foreground_index"
+FOREGROUND_CLASS = "foreground_class"
+
+# A picture.
+FILENAME = "filename"
+ENCODED = "bytes"
+HEIGHT = "y"
+WIDTH = "x"
+DUPLICATES = "duplicates"
+
+
+def target(name: str) -> str:
+    """The feature that holds a target: one float for a number, or one int64 for a word."""
+    return f"target/{name}"

@@ -1,0 +1,76 @@
+"""Train MONAI's U-Net in PyTorch on a built dataset, save it, and segment the validation cases.
+
+    python examples/train_torch.py OUT --patch 32,32,32 --steps 600 --to predictions
+
+It needs torch and monai, and no TensorFlow.
+"""
+
+import argparse
+
+import monai
+import torch
+
+import voxelbeam
+
+BATCH_SIZE = 2
+
+
+def train(
+    model: torch.nn.Module, patches: torch.utils.data.Dataset, weighted: bool, device: torch.device
+) -> None:
+    """`weighted` says that the patches have weights, which are 0 where nobody annotated."""
+    batches = torch.utils.data.DataLoader(patches, BATCH_SIZE, num_workers=2)
+    optimizer = torch.optim.Adam(model.parameters(), 0.01)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, len(batches))
+    dice_loss = monai.losses.MaskedDiceLoss(include_background=False, to_onehot_y=True, batch=True)
+    for step, batch in enumerate(batches, start=1):
+        logits, label = model(batch["image"].to(device)), batch["label"].to(device)
+        weight = batch["weight"].to(device) if weighted else torch.ones(label.shape, device=device)
+        entropy = (torch.nn.functional.cross_entropy(logits, label, reduction="none") * weight).mean()
+        loss = entropy + dice_loss(logits.softmax(1), label[:, None], weight[:, None])
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        schedule.step()
+        if step % 50 == 0 or step == len(batches):
+            print(f"step {step}: loss {loss.item():.3f}", flush=True)
+
+
+@torch.no_grad()
+def predict(model: torch.nn.Module, image: torch.Tensor, patch: tuple[int, ...]) -> torch.Tensor:
+    """From an image `[D, H, W, C]` to probabilities `[D, H, W, K]`."""
+    batch = image.movedim(-1, 0)[None]
+    logits = monai.inferers.sliding_window_inference(batch, patch, 4, model, overlap=0.5, mode="gaussian")
+    return logits[0].softmax(0).movedim(0, -1).cpu()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("dataset", metavar="OUT")
+    parser.add_argument("--patch", type=lambda text: tuple(map(int, text.split(","))), default=(32, 32, 32))
+    parser.add_argument("--steps", type=int, default=600)
+    parser.add_argument("--save", metavar="FILE", default="unet.pt", help="where to write the weights")
+    parser.add_argument("--to", metavar="DIR", default="predictions", help="where to write the segmentations")
+    options = parser.parse_args()
+
+    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    dataset = voxelbeam.open(options.dataset)
+    held_out = dataset.cases("validation")
+    channels, classes = len(dataset.manifest.channels), len(dataset.manifest.labels)
+    model = monai.networks.nets.UNet(3, channels, classes, (16, 32, 64), (2, 2), num_res_units=1).to(device)
+    count = options.steps * BATCH_SIZE
+    patches = dataset.patches(patch=options.patch, count=count, foreground_share=0.5, channels_first=True)
+    train(model, patches, dataset.manifest.ignore_index is not None, device)
+    torch.save(model.state_dict(), options.save)
+
+    model.eval()
+    images = ((case_id, torch.from_numpy(dataset[case_id].image).to(device)) for case_id in held_out)
+    predictions = ((case_id, predict(model, image, options.patch).numpy()) for case_id, image in images)
+    print(*voxelbeam.restore(options.dataset, predictions, to=options.to), sep="\n")
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except voxelbeam.VoxelbeamError as error:
+        raise SystemExit(error) from None

@@ -1,0 +1,1 @@
+"""The built-in augmentations, by kind. `docs/augmentation.md` has a picture of each."""

@@ -1,0 +1,155 @@
+"""Running a build's graph on the runner that was asked for."""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from voxelbeam import storage
+from voxelbeam.errors import Fault, FaultyCases, UsageError, plural
+from voxelbeam.pipelines.preparation import Prepared
+from voxelbeam.pipelines.watcher import Watcher
+from voxelbeam.transforms.kinds.memory import memory_limit
+from voxelbeam.transforms.model.case import Case
+from voxelbeam.transforms.model.job import Job
+from voxelbeam.transforms.steps.batches import Listed
+from voxelbeam.transforms.steps.processes import worker_processes
+from voxelbeam.transforms.steps.repair import Repair
+from voxelbeam.transforms.steps.work_dir import WorkDir, read_lines, write_lines
+
+if TYPE_CHECKING:
+    from apache_beam.options.pipeline_options import PipelineOptions
+
+# Peak memory over the size of a case's files: they are compressed, and may be widened and resampled.
+_MEMORY_PER_SOURCE_BYTE, _MOST_MEMORY_PER_SOURCE_BYTE = 16, 40
+# A cluster deals batches out by their keys' hashes, which is even only if each slot gets several.
+_CLUSTER_BATCHES = 256
+_MOST_MOUNTS = 32
+_MOST_THREADS = 6
+_FEWEST_FILES = 400  # With fewer, starting processes costs more than it gains.
+_SMALL_FILE_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Run:
+    """The options that concern the run, and are no part of the recipe."""
+
+    pipeline_options: "PipelineOptions | Sequence[str] | None" = None
+    skip_bad: bool = False
+    overwrite: bool = False
+    append: bool = False
+    workers: int | None = None
+    wait: bool = True
+    anonymous: bool = False
+    billing_project: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.overwrite and self.append:
+            raise UsageError("--overwrite replaces a dataset and --append adds to it: give one of them.")
+        if self.workers is not None and self.workers < 1:
+            raise UsageError(f"--workers {self.workers}: give at least 1.")
+
+    def access(self, sources: Iterable[object], *own: object) -> storage.Access:
+        """How to reach `sources`. The paths in `own`, such as OUT, take the user's credentials; None is skipped."""
+        return storage.Access(
+            self.anonymous,
+            self.billing_project,
+            sources=tuple(map(storage.resolve, sources)),
+            own=tuple(storage.resolve(path) for path in own if path),
+        )
+
+
+def execute(prepared: Prepared, run: Run, watcher: Watcher, *, write: bool) -> bool:
+    """Run the graph, and raise our own error for a job that stopped. Returns whether the job has ended."""
+    job, cases = prepared.job, prepared.cases
+    work_dir = WorkDir(job.out, job.fingerprint)
+    if write and not storage.is_remote(job.out):
+        job = replace(job, kept_voxels=work_dir.kept_voxels)
+    watcher.listed(job, len(cases))
+
+    def expand(pipeline: Any, job: Job) -> None:
+        from voxelbeam.pipelines import graph
+
+        graph.expand(pipeline, job, write=write)
+
+    local_workers = workers_here(run)
+    with _processes(job, cases, local_workers):
+        write_lines(work_dir.cases, Listed, prepared.batches(local_workers or _CLUSTER_BATCHES))
+        storage.delete(job.out, [work_dir.faults, work_dir.stopped])
+        try:
+            return _run_graph(expand, job, cases, run, watcher)
+        except Exception:
+            if storage.stat(work_dir.faults):
+                raise FaultyCases(list(read_lines(work_dir.faults, Fault))) from None
+            raise
+
+
+def execute_repairs(repairs: Sequence[Repair], job: Job, run: Run, watcher: Watcher) -> bool:
+    """Write the lost shards of the dataset that `job` stands for. Returns whether the job has ended."""
+    from voxelbeam.pipelines.graph import expand_repair
+
+    watcher.announce(f"Writing {plural(len(repairs), 'lost shard')} again.")
+    write_lines(WorkDir(job.out, job.fingerprint).repairs, Repair, repairs)
+    return _run_graph(
+        expand_repair, job, [task.case for repair in repairs for task in repair.cases], run, watcher
+    )
+
+
+def _run_graph(
+    expand: Callable[[Any, Job], None], job: Job, cases: list[Case], run: Run, watcher: Watcher
+) -> bool:
+    """Empties `cases`: the graph reads them from its file, and a local one needs the memory that they take."""
+    # Beam takes a second or two to import, which wrong calls and finished datasets need not wait for.
+    from voxelbeam.pipelines import runners
+
+    local_workers = workers_here(run)
+    reads = () if local_workers else one_of_each_mount(file.path for case in cases for file in case.files)
+    largest = max(case.size for case in cases)
+    cases.clear()
+    return runners.run_graph(
+        lambda pipeline, channel: expand(pipeline, replace(job, progress=channel)),
+        run.pipeline_options,
+        folder=WorkDir(job.out, job.fingerprint).folder,
+        watcher=watcher,
+        workers=local_workers,
+        wait=run.wait,
+        reads=reads,
+        element_bytes=largest * _MEMORY_PER_SOURCE_BYTE,
+    )
+
+
+def workers_here(run: Run) -> int | None:
+    """How many work at once on this machine, or None if the job runs elsewhere."""
+    if not run.pipeline_options:
+        return run.workers or usable_cores()
+    from voxelbeam.pipelines import runners
+
+    options = runners.own_options(run.pipeline_options)
+    return run.workers or runners.default_workers(options) if runners.runner_of(options) == "local" else None
+
+
+def _processes(job: Job, cases: Sequence[Case], workers: int | None) -> AbstractContextManager[None]:
+    return worker_processes(job, workers) if workers and needs_processes(cases, workers) else nullcontext()
+
+
+def needs_processes(cases: Sequence[Case], workers: int) -> bool:
+    """Whether so many threads would mostly wait for Python's lock.
+
+    Many small files are mostly Python's work. Large ones hold the lock for up to 15% of their time, which
+    tells only on a large machine. Unlike threads, processes do not take turns when memory is short.
+    """
+    sizes, files = [case.size for case in cases], sum(len(s.files) for case in cases for s in case.sources)
+    if workers > 1 and files >= _FEWEST_FILES and sum(sizes) < files * _SMALL_FILE_BYTES:
+        return True
+    fits = workers * max(sizes) * _MOST_MEMORY_PER_SOURCE_BYTE <= memory_limit()
+    return _MOST_THREADS < workers <= len(cases) and fits
+
+
+def usable_cores() -> int:
+    return (len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()) or 1
+
+
+def one_of_each_mount(paths: Iterable[str]) -> list[str]:
+    """A few of `paths` that stand for all, as told by their first three folders."""
+    return list({tuple(path.split("/")[:-1][:4]): path for path in paths}.values())[:_MOST_MOUNTS]

@@ -1,0 +1,236 @@
+"""What a build takes over from an earlier dataset, resolved once, and the checks that the new cases agree."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from voxelbeam import storage
+from voxelbeam.errors import UsageError, some
+from voxelbeam.geometry import same_spacing
+from voxelbeam.manifest import Manifest, Notice, notice, read_cases
+from voxelbeam.options import Inheritance as Rule
+from voxelbeam.options import option_text
+from voxelbeam.pipelines.layouts.base import Collection
+from voxelbeam.pipelines.splits.assignment import Earlier
+from voxelbeam.recipe import OPTIONS, Recipe, flag
+from voxelbeam.transforms.formats import names_structures
+from voxelbeam.transforms.model.case import StoredVoxels
+from voxelbeam.transforms.model.inherited import Inherited
+
+PLACEHOLDER = re.compile(r"image|channel\d+|class \d+|", re.IGNORECASE)
+_SORT_OF_SCAN = {
+    "CT": "CT",
+    "MR": "MR",
+    "MRI": "MR",
+    "PT": "PT",
+    "PET": "PT",
+    "DX": "DX",
+    "CR": "DX",
+    "MG": "MG",
+}
+
+
+class HeldCase(NamedTuple):
+    """A case of the dataset that is appended to."""
+
+    identity: str
+    voxels: StoredVoxels
+    targets: dict[str, int | float | None]
+    paths: int
+    """The hash of its files' paths, by which it is known again under another name."""
+
+
+@dataclass(frozen=True)
+class Inheritance:
+    recipe: Recipe
+    """What was asked for, with what is taken over."""
+    inherited: Inherited = field(default_factory=Inherited)
+    layout: str | None = None
+    held: dict[str, HeldCase] = field(default_factory=dict)
+    splits: Earlier | None = None
+
+    @classmethod
+    def resolve(cls, asked: Recipe, out: str, appended_to: Manifest | None) -> "Inheritance":
+        if appended_to:
+            return cls._appending(asked, out, appended_to)
+        if asked.fit_from:
+            return cls._fitting(asked, Manifest.load(asked.fit_from))
+        return cls(asked)
+
+    @classmethod
+    def _fitting(cls, asked: Recipe, parent: Manifest) -> "Inheritance":
+        if not parent.channels:
+            raise UsageError("--fit-from needs a dataset of volumes: pictures have nothing to fit.")
+        recipe = _merged(
+            asked, parent, {name: option.on_fit for name, option in OPTIONS.items()}, "--fit-from"
+        )
+        inherited = replace(_inherited(parent, asked), axis_code=_kept_axes(str(asked.fit_from), parent))
+        return cls(recipe, inherited, parent.recipe.resolved.get("layout"))
+
+    @classmethod
+    def _appending(cls, asked: Recipe, out: str, parent: Manifest) -> "Inheritance":
+        rules = {name: option.on_append for name, option in OPTIONS.items()}
+        layout, names = (
+            parent.recipe.resolved.get("layout"),
+            [channel.name.lower() for channel in parent.channels],
+        )
+        # With DICOM, naming the channels changes what a case is. And names that repeat can pick nothing.
+        # Nor can the name that pairs gives to a channel without one.
+        if layout == "dicom" or len(set(names)) < len(names) or (layout, names) == ("pairs", ["image"]):
+            rules["modalities"] = "asked"
+        held, subjects, places = {}, {}, {}
+        for row in read_cases(out, parent):
+            voxels = StoredVoxels(row.case_id, row.digest, row.source.grid if row.source else None)
+            held[row.case_id] = HeldCase(row.identity, voxels, row.targets, hash(row.files))
+            subjects[row.subject], places[row.case_id] = row.split, (row.subject, row.split)
+        earlier = Earlier(subjects, parent.split_cutoffs, places)
+        return cls(
+            _merged(asked, parent, rules, "--append"), _inherited(parent, asked), layout, held, earlier
+        )
+
+
+def check_channels(collection: Collection, inherited: Inherited, asked: Recipe) -> list[Notice]:
+    """Refuse channels that would be stored as others, and warn of names that cannot be compared."""
+    if not inherited.fingerprint:
+        return []
+    names, theirs = collection.channels, [channel.name for channel in inherited.channels]
+    known = {name.casefold() for name in theirs}
+    differing = [
+        (own, old) for own, old in zip(names, theirs, strict=False) if own.casefold() != old.casefold()
+    ]
+    both = (
+        f"The earlier dataset has the channels {some(theirs, 20) or 'of pictures'}, and these cases "
+        f"have {some(names, 20) or 'none'}."
+    )
+    if len(names) != len(theirs) or any(own.casefold() in known for own, _ in differing):
+        raise UsageError(f"{both} Name them in the same order with --modalities.")
+    for name, old, held in zip(names, inherited.channels, collection.modalities, strict=False):
+        was = _SORT_OF_SCAN.get(old.name.upper(), "CT" if old.ct and name != old.name else None)
+        if was and (others := sorted(one for one in held if _SORT_OF_SCAN.get(one) != was)):
+            raise UsageError(
+                f"{both} Its channel {old.name} would take volumes of the Modality {some(others)}. Name the "
+                "channels in the same order with --modalities or, if this is meant, list the series in a table."
+            )
+    if not asked.modalities and any(not any(map(PLACEHOLDER.fullmatch, pair)) for pair in differing):
+        return [
+            notice("other_channels", f"{both} They are taken in this order. Give --modalities to confirm it.")
+        ]
+    return []
+
+
+def check_classes(collection: Collection, recipe: Recipe, inherited: Inherited) -> None:
+    """Refuse labels whose classes have other names than the earlier dataset's of the same index."""
+    theirs = [label.name for label in inherited.labels]
+    for own in _class_names(collection, recipe) if theirs else ():
+        has_more = bool(recipe.classes) and len(own) >= len(theirs)
+        if has_more or any(
+            index < len(theirs) and _clash(name, theirs[index]) for index, name in own if index
+        ):
+            listed = some((f"{index} {name}" for index, name in own if index), 20)
+            raise UsageError(
+                f"The earlier dataset has the classes {some((f'{n} {name}' for n, name in enumerate(theirs) if n), 20)}"
+                f", and these cases have {listed}. Number and name them alike: with --classes or --label-map, "
+                "or else in the source."
+            )
+
+
+def unnamed_classes(collection: Collection, asked: Recipe, inherited: Inherited) -> list[Notice]:
+    """Warn where bare label values are taken for the earlier dataset's named classes, as nothing can compare them."""
+    named = [
+        f"{label.index} {label.name}"
+        for label in inherited.labels[1:]
+        if not all(map(PLACEHOLDER.fullmatch, label.name.split(" + ")))
+    ]
+    if not named or collection.classes.names or asked.label_map:
+        return []
+    cases = [
+        case.case_id
+        for case in collection.cases
+        if case.labels and not any(map(names_structures, case.labels))
+    ]
+    message = (
+        f"The earlier dataset has the classes {some(named, 20)}, and these labels hold values without names. "
+        "They are taken as those classes: check that they are numbered alike."
+    )
+    return [notice("unnamed_classes", message, cases)] if cases else []
+
+
+def _class_names(collection: Collection, recipe: Recipe) -> Iterable[list[tuple[int, str]]]:
+    """The source's classes by their index, once for each way in which its cases number them."""
+    label_maps = {tuple(case.label_map.items()) for case in collection.cases if case.labels}
+    if recipe.classes and label_maps:
+        yield list(enumerate(recipe.classes, start=1))
+        return
+    for pairs in label_maps:
+        label_map = dict(pairs) | (recipe.label_map or {})
+        declared = collection.classes.names.items()
+        yield sorted({(label_map.get(v, v), name) for v, name in declared if v != recipe.ignore_label})
+
+
+def _clash(own: str, theirs: str) -> bool:
+    """Classes that were merged are named `a + b`, and a class without a name can be anything."""
+    if PLACEHOLDER.fullmatch(own) or PLACEHOLDER.fullmatch(theirs):
+        return False
+    return _folded(own) not in map(_folded, [theirs, *theirs.split(" + ")])
+
+
+def _folded(name: str) -> str:
+    return re.sub(r"[\W_]+", "", name.casefold())
+
+
+def _inherited(parent: Manifest, asked: Recipe) -> Inherited:
+    return Inherited(
+        fingerprint=parent.fingerprint,
+        channels=parent.channels,
+        labels=parent.labels,
+        takes_all_structures=not (asked.classes or parent.recipe.asked.get("classes")),
+        targets=parent.targets,
+        box=parent.box if parent.recipe.resolved.get("crop") == "global" else None,
+        grid_shape=parent.grid_shape,
+        spacing=parent.spacing,
+    )
+
+
+def _kept_axes(folder: str, parent: Manifest) -> str | None:
+    """A manifest alone is enough to fit from, so the rows may be absent."""
+    is_kept = parent.recipe.resolved.get("orientation") == "keep"
+    if not is_kept or not storage.stat(storage.join(folder, parent.cases)):
+        return None
+    codes = Counter(row.grid.axis_code for row in read_cases(folder, parent) if row.grid and row.grid.affine)
+    return max(codes, key=codes.__getitem__, default=None)
+
+
+def _merged(asked: Recipe, parent: Manifest, rules: dict[str, Rule], option: str) -> Recipe:
+    defaults = Recipe().model_dump(mode="json")  # For the options that an older release did not have.
+    their_asked, resolved = defaults | parent.recipe.asked, defaults | parent.recipe.resolved
+    given = asked.model_dump(mode="json", exclude_unset=True, exclude_none=True)
+    options: dict[str, object] = {}
+    for name, rule in rules.items():
+        if rule == "refused" and given.get(name):
+            raise UsageError(
+                f"{flag(name)} cannot go with {option}, which puts every case in the test split."
+            )
+        if name == "spacing" and name in given and not resolved[name] and parent.spacing:
+            # Only this option lets uneven slices be resampled, so the spacing that the dataset has may be named.
+            if not (isinstance(asked.spacing, tuple) and same_spacing(asked.spacing, parent.spacing)):
+                raise UsageError(
+                    f"--spacing {option_text(given[name])} cannot go with {option}: that dataset has "
+                    f"{option_text(list(parent.spacing))}. Give that, or leave it out."
+                )
+            options[name] = parent.spacing
+            continue
+        if rule == "fixed" and name in given and given[name] not in (their_asked[name], resolved[name]):
+            raise UsageError(
+                f"{flag(name)} {option_text(given[name])} cannot go with {option}: "
+                f"for that dataset it was {option_text(resolved[name])}. Leave it out."
+            )
+        if name in given and rule != "fixed":
+            options[name] = given[name]
+        elif rule in ("fixed", "default", "asked"):
+            options[name] = their_asked[name] if rule == "asked" else resolved[name]
+    for one, other in (("classes", "label_map"), ("label_map", "classes")):
+        if one in given and other not in given:  # The new labels may be of the other sort.
+            options[other] = None
+    return Recipe(**options)

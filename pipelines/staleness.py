@@ -1,0 +1,111 @@
+"""Why a dataset at OUT is not the one that a command would build."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+
+from voxelbeam.errors import BadFile, DataError, plural, some
+from voxelbeam.geometry import same_spacing
+from voxelbeam.manifest import Manifest, all_shards, read_cases
+from voxelbeam.options import option_text
+from voxelbeam.pipelines.preparation import Prepared
+from voxelbeam.recipe import OPTIONS, Recipe, flag
+from voxelbeam.transforms.formats import FORMATS, open_scan
+from voxelbeam.transforms.model.case import Case
+from voxelbeam.transforms.model.job import REVISION, Job
+
+_HEADERS_AT_ONCE = 16
+_OTHER_FILES = "With a file of another name, size or modification time"
+_OTHER_SPLIT = "In another split"
+
+
+def corrections(old: Manifest, job: Job, cases: Sequence[Case]) -> list[str]:
+    """What this release does otherwise with the same files than the one that built `old` from `cases`."""
+    if old.revision >= REVISION:
+        return []
+    found = []
+    spacing = job.inherited.spacing if job.recipe.fit_from and not job.append else None
+    if spacing and not same_spacing(spacing, old.spacing) and _has_spacings(job.out, old):
+        found.append("--fit-from now stores scans at the first dataset's spacing.")
+    scaled = any(channel.normalize != "none" for channel in old.channels) and not job.inherited.channels
+    if scaled and any("cannot hold that" in fault.cause for fault in old.skipped):
+        found.append("A case that --skip-bad leaves out no longer counts in the box and the statistics.")
+    concerned = defaultdict(list)
+    with ThreadPoolExecutor(_HEADERS_AT_ONCE) as pool:
+        for case, sentences in zip(
+            cases, pool.map(lambda case: _misread(case, job.recipe), cases), strict=True
+        ):
+            for sentence in sentences:
+                concerned[sentence].append(case.case_id)
+    return found + [f"{sentence} ({_cases(names)})" for sentence, names in concerned.items()]
+
+
+def differences(old: Manifest, prepared: Prepared) -> list[str]:
+    """Each way in which the options or the sources differ from those that `old` was built from."""
+    found = [*_of_options(old, prepared.job)]
+    with suppress(DataError):  # Without its rows, only the options can be compared.
+        found += _of_cases(old, prepared, compare_splits=not found)
+    if old.revision < REVISION:
+        found += [f"This release corrects how the source is read: {text}" for text in prepared.corrections]
+    if len({shard.path.partition("/")[0] for shard in all_shards(old)}) > 1:
+        found.append("It has been appended to, so only a command with --append finds it up to date.")
+    if not found and prepared.job.inherited.fingerprint:
+        found.append("The dataset that it was fitted from has changed.")
+    return found or ["What the source declares, such as the names of its classes, has changed."]
+
+
+def _of_options(old: Manifest, job: Job) -> Iterator[str]:
+    defaults = Recipe().model_dump(mode="json")
+    was_asked, was = defaults | old.recipe.asked, defaults | old.recipe.resolved
+    asked, now = job.asked.model_dump(mode="json"), job.recipe.model_dump(mode="json")
+    for name, option in OPTIONS.items():
+        if name == "layout" and {was[name], now[name]} == {"brats", "folders"}:
+            continue
+        settled_later = asked[name] == was_asked[name] and name in ("crop", "spacing", "classes")
+        same_file = option.is_path and bool(was[name]) == bool(now[name])  # What it says is compared by case.
+        if repr(was[name]) != repr(now[name]) and not settled_later and not same_file:
+            yield f"{flag(name)} was {option_text(was[name])}, and is now {option_text(now[name])}."
+
+
+def _of_cases(old: Manifest, prepared: Prepared, *, compare_splits: bool) -> Iterator[str]:
+    new = {case.case_id: case for case in prepared.cases}
+    changes = defaultdict(list)
+    for row in read_cases(prepared.job.out, old):
+        case = new.pop(row.case_id, None)
+        if case is None:
+            changes["Gone from the source"].append(row.case_id)
+            continue
+        if case.identity != row.identity:
+            changes[_OTHER_FILES].append(row.case_id)
+        if case.subject != row.subject:
+            changes["With another subject"].append(row.case_id)
+        if case.split != row.split:
+            changes[_OTHER_SPLIT].append(row.case_id)
+        if case.targets != row.targets:
+            changes["With other targets"].append(row.case_id)
+    skipped = {fault.case_id for fault in old.skipped}
+    changes["New in the source"] = [name for name in new if name not in skipped]
+    if not any(changes.values()):
+        changes["Skipped before, and perhaps changed since"] = [name for name in new if name in skipped]
+    if not compare_splits or changes["New in the source"] or changes["Gone from the source"]:
+        changes.pop(_OTHER_SPLIT, None)  # That follows from the rest.
+    return (f"{title}: {_cases(names)}." for title, names in changes.items() if names)
+
+
+def _misread(case: Case, recipe: Recipe) -> set[str]:
+    sentences: set[str] = set()
+    for source in case.sources:
+        # Only a format with suffixes has a header that is quick to read.
+        if source.format in FORMATS and FORMATS[source.format].suffixes:
+            with ExitStack() as files, suppress(BadFile):
+                sentences.update(open_scan(source, files, recipe).corrections)
+    return sentences
+
+
+def _has_spacings(out: str, old: Manifest) -> bool:
+    return any(row.grid and row.grid.spacing for row in read_cases(out, old))
+
+
+def _cases(names: Sequence[str]) -> str:
+    return f"{plural(len(names), 'case')}, {some(sorted(names))}"

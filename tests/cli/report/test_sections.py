@@ -1,0 +1,127 @@
+"""The sections that only some datasets have: files left out, targets, aligned channels, ignored voxels."""
+
+import json
+import re
+import shutil
+
+import numpy as np
+import pytest
+
+from tests.cli.report.test_report import HOSTILE, browser, pictures_of, report, text_of  # noqa: F401
+from tests.scans import built, manifest_of, rows_of, save
+from voxelbeam.transforms.model.warning_kinds import WARNING_KINDS
+
+
+@pytest.fixture(scope="module")
+def plain(tmp_path_factory):
+    """Six cases, with a hot spot in the second channel. Class 1 is in the middle, and class 2 along one side."""
+    root, random = tmp_path_factory.mktemp("plain"), np.random.default_rng(0)
+    lines = ["case,split,ct,pet,label"]
+    for number in range(6):
+        volumes = {name: np.zeros((16, 16, 16), np.int16) for name in ("ct", "pet", "label")}
+        volumes["ct"] += random.integers(100, 110, (16, 16, 16), np.int16)
+        volumes["pet"][10:14, 2:6] = 50
+        volumes["label"][7:9, 7:9, 7:9], volumes["label"][:4] = 1, 2
+        files = [save(root / f"{number}{name}.nii", voxels).name for name, voxels in volumes.items()]
+        lines.append(",".join([f"case{number}", "train" if number < 4 else "validation", *files]))
+    (root / "cases.csv").write_text("\n".join(lines))
+    built(root / "cases.csv", root / "out", validation=None, normalize="none", modalities="ct,pet")
+    return root / "out"
+
+
+@pytest.fixture
+def page_with(plain, out):
+    """The page of that dataset, with more keys in its manifest, and in each row by the case's number."""
+
+    def page(manifest=(), row=lambda number: {}):
+        shutil.copytree(plain, out, dirs_exist_ok=True)
+        rows = [json.dumps(own | row(int(name[-1]))) for name, own in rows_of(plain).items()]
+        (out / manifest_of(plain)["cases"]).write_text("\n".join(rows))
+        (out / "manifest.json").write_text(json.dumps(manifest_of(plain) | dict(manifest)))
+        return report(out)
+
+    return page
+
+
+def resolved(out, **options):
+    recipe = manifest_of(out)["recipe"]
+    return {"recipe": recipe | {"resolved": recipe["resolved"] | options}}
+
+
+def test_files_left_out_are_counted_with_their_reasons(page_with):
+    assert 'id="left-out"' not in page_with() and 'id="targets"' not in page_with()
+    groups = [
+        {"reason": "not named by --modalities", "count": 3, "paths": ["a/t2.nii"], "extra": True},
+        {"reason": "a localiser", "count": 1200, "paths": ["x/1.dcm", "x/2.dcm"]},
+    ]
+    page = page_with({"left_out": groups})
+    assert text_of(page, "left-out").endswith(
+        "1,200 a localiser x/1.dcm x/2.dcm 3 not named by --modalities beside a case's files a/t2.nii"
+    )
+    assert "<b>1,200</b>files left out" in page
+
+
+def test_targets_are_spread_by_split(page_with):
+    targets = [{"name": "grade", "kind": "word", "words": ["high", "low"]}, {"name": "age", "kind": "number"}]
+    grades, ages = [1, 1, 1, 0, 1, -1], [40, 50, None, 66, 70, 71]
+    page = page_with({"targets": targets}, lambda n: {"targets": {"grade": grades[n], "age": ages[n]}})
+    text = text_of(page, "targets")
+    assert "train validation missing 0 0% 1 50% low 3 75% 1 50% high 1 25% 0 0%" in text
+    assert "train 3 1 40 50 66 validation 2 0 70 70.5 71" in text
+    charts = re.findall(r'<div class="spread">(.*?)</div>', page[page.index('id="targets"') :])
+    filled = [
+        np.flatnonzero([bool(bar) for bar in re.findall(r"<i([^>]*)>", chart)]).tolist() for chart in charts
+    ]
+    assert filled == [[0, 10, 26], [30, 31]], "one bar for each year, on one axis"
+    assert "grade low · age missing" in text_of(page, "cases")
+    assert "train 0 4 no values" in text_of(page_with({"targets": targets}), "targets")
+
+
+def test_every_kind_of_warning_in_a_row_is_shown(page_with):
+    kinds = [*WARNING_KINDS, "of_a_later_release"]
+    warnings = {kind: f"detail of {kind} {{0}}." for kind in kinds}
+    page = page_with(row=lambda number: {"warnings": warnings, "label_voxels_cut": 1} if number == 5 else {})
+    assert [
+        kind for kind in kinds if f"case5 validation {warnings[kind]}" not in text_of(page, "warnings")
+    ] == []
+    page = page_with(row=lambda number: {"warnings": {"of_a_later_release": "3 mm"}} if number == 5 else {})
+    assert re.findall(r"case\d", text_of(page, "cases"))[0] == "case5"
+    assert "Of a later release: 3 mm" in text_of(page, "cases")
+
+
+def test_an_aligned_case_shows_each_channel_alone_and_over_the_reference(plain, page_with):
+    page = page_with(resolved(plain, align="CT"))
+    assert re.findall(r"<h4>(.*?)</h4>", page) == ["ct", "pet", "pet over ct"] * 6
+    alone, over, spot, elsewhere = pictures_of(page)[3], pictures_of(page)[6], (56, 168), (168, 168)
+    assert alone[spot].min() > 120 and alone[elsewhere].max() < 10
+    assert over[spot][0] - over[spot][2] > 120 and np.ptp(over[elsewhere]) < 12
+
+
+def test_ignored_voxels_are_hatched_and_are_no_class(page_with):
+    left = (slice(20, 200), slice(8, 48))
+    assert np.ptp(pictures_of(page_with())[0][left].mean(axis=(0, 1))) > 40, "as a class, they are tinted"
+    page = page_with({"ignore_index": 2}, lambda number: {"ignored_voxels": 1024})
+    pixels = pictures_of(page)[0][left]
+    assert np.ptp(pixels.mean(axis=(0, 1))) < 20
+    assert (pixels[..., 2] - pixels[..., 0]).mean() > 5
+    assert "Nobody annotated 6,144 more voxels, in 6 cases" in text_of(page, "classes")
+
+
+def test_users_text_stays_text_in_a_browser(plain, out, page_with, browser):  # noqa: F811
+    manifest = manifest_of(plain)
+    page_with(
+        resolved(plain, align=HOSTILE, classes={HOSTILE: ["a*", "b"]})
+        | {
+            "channels": [channel | {"name": HOSTILE} for channel in manifest["channels"]],
+            "labels": [label | {"name": HOSTILE} for label in manifest["labels"]],
+            "targets": [{"name": HOSTILE, "kind": "word", "words": [HOSTILE]}],
+            "left_out": [{"reason": HOSTILE, "count": 1, "paths": [HOSTILE]}],
+        },
+        lambda number: {"targets": {HOSTILE: 0}, "warnings": {HOSTILE: HOSTILE}},
+    )
+    visit = browser.visit(out / "report.html")
+    assert (visit.requests, visit.complaints, visit.dialogs) == ([], [], [])
+    for place in (".legend", ".planes h4", "#classes", "#targets", "#left-out", "#warnings details"):
+        assert HOSTILE in browser.evaluate(f"document.querySelector('{place}').textContent")
+    assert f"{HOSTILE}=a*|b" in browser.evaluate("document.querySelector('#recipe').textContent")
+    assert browser.evaluate("[...document.links].every(link => document.querySelector(link.hash))")

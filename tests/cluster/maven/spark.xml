@@ -1,0 +1,36 @@
+<!-- Spark itself, and Beam's job server for it. -->
+<project>
+  <modelVersion>4.0.0</modelVersion>
+  <groupId>voxelbeam</groupId>
+  <artifactId>spark</artifactId>
+  <version>1</version>
+  <dependencyManagement>
+    <!-- Spark refuses any Jackson but the one that its Scala module was built for. -->
+    <dependencies>
+      <dependency>
+        <groupId>com.fasterxml.jackson</groupId>
+        <artifactId>jackson-bom</artifactId>
+        <version>2.18.3</version>
+        <type>pom</type>
+        <scope>import</scope>
+      </dependency>
+    </dependencies>
+  </dependencyManagement>
+  <dependencies>
+    <dependency>
+      <groupId>org.apache.spark</groupId>
+      <artifactId>spark-core_2.12</artifactId>
+      <version>3.5.7</version>
+    </dependency>
+    <dependency>
+      <groupId>org.apache.spark</groupId>
+      <artifactId>spark-streaming_2.12</artifactId>
+      <version>3.5.7</version>
+    </dependency>
+    <dependency>
+      <groupId>org.apache.beam</groupId>
+      <artifactId>beam-runners-spark-3</artifactId>
+      <version>2.77.0</version>
+    </dependency>
+  </dependencies>
+</project>

@@ -1,0 +1,110 @@
+"""`--metadata` and `--targets`."""
+
+import pytest
+
+from tests.pipelines.layouts.listings import Collected, touch
+from voxelbeam import DataError, Recipe, UsageError
+from voxelbeam.manifest import Target
+from voxelbeam.pipelines.layouts.base import Collection
+from voxelbeam.pipelines.metadata import attach_targets
+from voxelbeam.pipelines.tables import Table
+from voxelbeam.transforms.model.case import Case
+
+CASES = [Case("a1", subject="a"), Case("a2", subject="a"), Case("b1", subject="b")]
+
+
+@pytest.fixture
+def attach(tmp_path):
+    def run(text, targets="x", inherited=(), cases=CASES):
+        (tmp_path / "m.csv").write_text(text, "utf-8")
+        return attach_targets(
+            cases, Collection([]), Recipe(metadata=tmp_path / "m.csv", targets=targets), inherited
+        )
+
+    return run
+
+
+def values(result, name="x"):
+    return [case.targets[name] for case in result.cases]
+
+
+def faults(result):
+    return {case.case_id: case.faults[0].cause for case in result.cases if case.faults}
+
+
+def test_numbers_and_sorted_words_by_case(attach):
+    result = attach(
+        "Study\nCase;Grade;age;site\nb1;LGG;61,5;x\na1;HGG;n/a;y\na2;;7;z\nc;other;1;z", "grade,age"
+    )
+    assert result.targets == (
+        Target(name="grade", kind="word", words=("HGG", "LGG")),
+        Target(name="age", kind="number"),
+    )
+    assert (values(result, "grade"), values(result, "age")) == ([0, -1, 1], [None, 7, 61.5])
+    assert [notice.kind for notice in result.notices] == ["unused_metadata"]
+
+
+@pytest.mark.parametrize("key", ["patient_id", "id", "BraTS18ID"])
+def test_a_subjects_row_serves_all_its_cases_and_a_case_without_one_is_named(attach, key):
+    result = attach(f"x,{key}\n3,a")
+    assert (values(result), result.notices[0].cases) == ([3, 3, None], ("b1",))
+
+
+@pytest.mark.parametrize(
+    ("cells", "right", "faulty"),
+    [
+        (["1,234", "0,5", "2"], [1.234, 0.5, 2], []),
+        (["1,234", "5", "2.5"], [None, 5, 2.5], ["a1"]),
+        (["1.234", "0,5", "1e99"], [None, 0.5, None], ["a1", "b1"]),
+        (["1.234", "−2", "1 234"], [1.234, -2, 1234], []),
+        (["1,234.5", "1.234,5", "１２"], [1234.5, 1234.5, 12], []),
+        (["#DIV/0!", "inf", "3"], [None, None, 3], ["a1", "a2"]),
+        (["about 3", "2.5", "3"], [None, 2.5, 3], ["a1"]),
+    ],
+)
+def test_a_number_with_two_readings_is_a_fault(attach, cells, right, faulty):
+    result = attach(
+        "case;x\n" + "\n".join(f"{c.case_id};{cell}" for c, cell in zip(CASES, cells, strict=True))
+    )
+    assert (values(result), list(faults(result))) == (right, faulty)
+
+
+def test_words_among_numbers(attach):
+    stages = attach("case,x\na1,1\na2,3a\nb1,3A")
+    assert [notice.kind for notice in stages.notices] == ["target_spellings", "target_mixed"]
+    cases = [Case(f"c{n}", subject=f"c{n}") for n in range(20)]
+    days = attach("case,x\nc0,ALIVE\n" + "\n".join(f"c{n},{n}" for n in range(1, 20)), cases=cases)
+    assert (days.targets[0].kind, list(faults(days))) == ("number", ["c0"])
+
+
+def test_an_earlier_datasets_words_stand(attach):
+    earlier = [Target(name="x", kind="word", words=("1", "HGG", "LGG"))]
+    result = attach("case,x\na1,LGG\na2,1\nb1,GBM", inherited=earlier)
+    assert (values(result), list(result.targets)) == ([2, 0, -1], earlier)
+    assert "'GBM'" in faults(result)["b1"]
+
+
+def test_wrong_tables(attach):
+    assert list(faults(attach("case,x\na1,1\na1,2\na2,1\na2,1"))) == ["a1"]
+    with pytest.raises(DataError, match="names none of the cases"):
+        attach("case,x\nq,1")
+    with pytest.raises(UsageError, match="Did you mean grade"):
+        attach("case,grade\na1,1", "grad")
+    with pytest.raises(UsageError, match="--metadata"):
+        attach_targets(CASES, Collection([]), Recipe(targets="x"))
+
+
+def test_the_sources_own_table(source):
+    touch(source, "i.nii")
+    (source / "t.csv").write_text("case,t2,label\na,i.nii,benign\nb,i.nii,malignant")
+    found = Collected(source / "t.csv", targets="label")
+    assert values(attach_targets(found.collection.cases, found.collection, found.recipe), "label") == [0, 1]
+    assert found.notices == {}
+
+
+def test_a_column_that_the_metadata_hides_is_named(tmp_path):
+    (tmp_path / "m.csv").write_text("case,x\na1,1\na2,2\nb1,3")
+    own = Table(str(tmp_path / "own.csv"), ["case", "x"], [], {"case": "case", "x": "x"})
+    recipe = Recipe(metadata=tmp_path / "m.csv", targets="x")
+    (warning,) = attach_targets(CASES, Collection([], tables=(own,)), recipe).notices
+    assert "own.csv is unused" in warning.message

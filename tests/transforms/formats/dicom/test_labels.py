@@ -1,0 +1,327 @@
+"""SEG and RTSTRUCT, placed by position, against masks made in NumPy and resampled by SimpleITK."""
+
+import io
+from contextlib import ExitStack
+
+import highdicom
+import numpy as np
+import pytest
+import SimpleITK
+from hypothesis import given
+from hypothesis import strategies as st
+from pydicom import uid
+from scipy.spatial.transform import Rotation
+
+from tests.dicom_files import (
+    box,
+    catalogue_of,
+    enhanced,
+    entries,
+    instance,
+    item,
+    point,
+    read,
+    rtstruct,
+    save,
+    seg,
+    series,
+    structures,
+    voxels_of,
+    with_pixels,
+    write,
+)
+from voxelbeam import Recipe
+from voxelbeam.errors import BadFile
+from voxelbeam.transforms.formats.dicom.contours import fill
+from voxelbeam.transforms.formats.dicom.scans import open_dicom
+from voxelbeam.transforms.formats.dicom.writer import as_seg
+from voxelbeam.transforms.model.case import Source
+
+SHAPE = (6, 9, 11)
+VOXELS = voxels_of(shape=SHAPE)
+TILTED = {"orientation": (1, 0, 0, 0, np.cos(0.3), -np.sin(0.3)), "step": (0, 0, 2)}
+OBLIQUE = {"orientation": Rotation.random(random_state=1).as_matrix()[:2].ravel()}
+GEOMETRIES = pytest.mark.parametrize("geometry", [{}, TILTED, OBLIQUE], ids=["axial", "tilted", "oblique"])
+
+
+def two_masks():
+    liver, tumour = np.zeros((2, *SHAPE), bool)
+    liver[[1, 2, 4], 2:7, 1:5] = VOXELS[[1, 2, 4], 2:7, 1:5] > -300
+    tumour[2:4, 3:5, 6:10] = True
+    return {"liver": liver, "tumour": tumour}
+
+
+def drawn(folder, slices, label, onto=None, **how):
+    write(folder / "ct", slices)
+    return structures(save(label, folder / "label.dcm", **how), folder / "ct", onto)
+
+
+@GEOMETRIES
+@pytest.mark.parametrize("kind", ["BINARY", "FRACTIONAL", "LABELMAP"])
+def test_a_seg_with_shuffled_and_omitted_frames(tmp_path, geometry, kind):
+    slices, masks = series(VOXELS, **geometry), two_masks()
+    stored = (
+        {name: np.where(mask, 100, 99) for name, mask in masks.items()} if kind == "FRACTIONAL" else masks
+    )
+
+    def choose(frames):
+        return [
+            frames[at] for at in np.random.default_rng(0).permutation(len(frames)) if 0 < frames[at][1] < 5
+        ]
+
+    syntax = uid.DeflatedExplicitVRLittleEndian if kind == "BINARY" else uid.RLELossless
+    np.testing.assert_equal(
+        drawn(tmp_path, slices, seg(slices, stored, kind=kind, choose=choose), syntax=syntax), (masks, {})
+    )
+
+
+def test_a_seg_on_a_cropped_a_finer_and_a_flipped_grid(tmp_path):
+    slices, masks = series(VOXELS), two_masks()
+    finer = np.ones((3, 3, 3), bool)
+    flipped = {"origin": point(slices[-1], 10, 0), "orientation": (-1, 0, 0, 0, 1, 0)}
+    for change, geometry in [
+        (lambda mask: mask[1:5, 2:7, 1:10], {"origin": point(slices[1], 1, 2)}),
+        (
+            lambda mask: np.kron(mask, finer),
+            {"origin": (-10.25, 20 - 1 / 6, 30 - 2 / 3), "spacing": (1 / 6, 0.25), "step": 2 / 3},
+        ),
+        (lambda mask: mask[::-1, :, ::-1], flipped),
+    ]:
+        own = {name: change(mask) for name, mask in masks.items()}
+        label = seg(series(own["liver"].astype(np.int16), **geometry), own, refers_to=slices)
+        np.testing.assert_equal(drawn(tmp_path, slices, label), (masks, {}))
+
+
+def itk_image(folder):
+    return SimpleITK.ReadImage(SimpleITK.ImageSeriesReader.GetGDCMSeriesFileNames(str(folder)))
+
+
+@pytest.mark.parametrize(
+    "orientation",
+    [(1, 0, 0, 0, 1, 0), (0.8, 0.6, 0, -0.6, 0.8, 0), (0, 1, 0, 0, 0, -1), OBLIQUE["orientation"]],
+)
+def test_labels_land_on_another_channels_grid_as_simpleitk_puts_them(tmp_path, orientation):
+    slices, mask = series(VOXELS), np.zeros(SHAPE, bool)
+    mask[1:3, 1:8, 2:9] = mask[4, 3:6, 1:5] = True
+    axes = np.array([orientation[:3], orientation[3:], np.cross(orientation[:3], orientation[3:])])
+    origin = np.array([-6.213, 22.117, 35.071]) - (0.37 * 20, 0.41 * 20, 0.83 * 10) @ axes
+    geometry = {"origin": origin, "orientation": orientation, "spacing": (0.41, 0.37), "step": 0.83}
+    write(tmp_path / "mr", series(np.ones((20, 40, 40), np.int16), "MR", **geometry))
+    write(tmp_path / "mask", series(mask.astype(np.int16)))
+    moved = SimpleITK.Resample(
+        itk_image(tmp_path / "mask"), itk_image(tmp_path / "mr"), interpolator=SimpleITK.sitkNearestNeighbor
+    )
+    expected, onto = SimpleITK.GetArrayFromImage(moved) > 0, read(tmp_path / "mr")[0].grid
+    contours = [box(slices[1], 2, 1, 9, 8), box(slices[2], 2, 1, 9, 8), box(slices[4], 1, 3, 5, 6)]
+    for label in (seg(slices, {"liver": mask}), rtstruct(slices, {"liver": contours})):
+        found = drawn(tmp_path, slices, label, onto)[0]["liver"]
+        # Oblique contours go through pixels of a third of a voxel, so their borders move a little.
+        share = 0.04 if label.Modality == "RTSTRUCT" and orientation[5] else 0.005
+        assert expected.sum() > 500 and (found != expected).sum() < share * expected.sum()
+
+
+@GEOMETRIES
+def test_an_rtstruct_with_holes_points_empty_rois_and_lost_references(tmp_path, geometry):
+    slices, ring = series(VOXELS, **geometry), np.zeros(SHAPE, bool)
+    ring[[1, 3], 1:8, 1:10] = True
+    ring[1, 2:7, 2:9], ring[1, 4, 5] = False, True
+    outer = box(slices[1], 1, 1, 10, 8)
+    contours = [
+        outer,
+        box(slices[3], 1, 1, 10, 8)[::-1],
+        box(slices[1], 2, 2, 9, 7),
+        box(slices[1], 5, 4, 6, 5),
+    ]
+    rois = {
+        "empty": [],
+        "  ring  2 ": [*contours, outer, outer[:1]],
+        "isocentre": [outer[:1]],
+        "Läsion": [outer],
+    }
+    label = rtstruct(series(VOXELS, name="gone"), rois)
+    label.SpecificCharacterSet = "ISO_IR 100"
+    masks, warnings = drawn(tmp_path, slices, label, syntax=uid.ImplicitVRLittleEndian)
+    assert (sorted(masks), warnings, masks["Läsion"].sum()) == (["Läsion", "ring 2"], {}, 63)
+    np.testing.assert_array_equal(masks["ring 2"], ring)
+    catalogue = catalogue_of(tmp_path)
+    assert [owners.ids for owners in catalogue.owners.values()] == [(catalogue.items[0].id,)]
+
+    # As a table's cell, which says nothing of the volume that it was drawn on.
+    with ExitStack() as files:
+        scan = open_dicom(Source(entries(tmp_path / "label.dcm")[0], "dicom"), files, Recipe())
+        ((_, mask),) = scan.read_structures(read(tmp_path / "ct")[0].grid, ["ring 2"])
+    np.testing.assert_array_equal(mask, ring)
+
+
+POINTS = st.tuples(*[st.integers(-8, 40).map(lambda quarters: quarters / 4)] * 2)
+
+
+@given(st.lists(st.lists(POINTS, min_size=3, max_size=7), min_size=1, max_size=3))
+def test_filling_equals_counting_crossings_pixel_by_pixel(polygons):
+    def covered(x, y):
+        crossings = 0
+        for points in polygons:
+            for (x0, y0), (x1, y1) in zip(points, [*points[1:], points[0]], strict=True):
+                side = (x1 - x0) * (y - y0) - (y1 - y0) * (x - x0)
+                if side == 0 and min(x0, x1) <= x <= max(x0, x1) and min(y0, y1) <= y <= max(y0, y1):
+                    return True
+                crossings += (x0 > x) != (x1 > x) and side * (x1 - x0) > 0  # Of a ray along the column.
+        return crossings % 2 == 1
+
+    fill(plane := np.zeros((8, 9), bool), [np.array(points) for points in polygons])
+    np.testing.assert_array_equal(plane, [[covered(x, y) for x in range(9)] for y in range(8)])
+
+
+@pytest.mark.parametrize("kind", ["SEG", "RTSTRUCT"])
+def test_structures_that_leave_the_image_are_reported(tmp_path, kind):
+    slices, (cut, beyond) = series(VOXELS), np.zeros((2, *SHAPE), bool)
+    cut[3:5, 2:4, 2:4] = beyond[5, 2:4, 2:4] = True
+
+    def label(masks):
+        rois = {
+            name: [box(slices[k], 2, 2, 4, 4) for k in range(6) if mask[k].any()]
+            for name, mask in masks.items()
+        }
+        return seg(slices, masks) if kind == "SEG" else rtstruct(slices, rois)
+
+    masks, warnings = drawn(tmp_path, slices[:4], label({"cut": cut, "beyond": beyond}))
+    np.testing.assert_equal(masks, {"cut": cut[:4], "beyond": beyond[:4]})
+    assert warnings == {"segments_outside": "cut", "structure_missed": "beyond"}
+    with pytest.raises(BadFile, match=r"None of its structures \(beyond\) covers a voxel"):
+        drawn(tmp_path, slices[:4], label({"beyond": beyond}))
+
+
+@pytest.mark.parametrize("shift", [0, 0.5])
+def test_labels_drawn_on_a_thicker_series_that_is_absent(tmp_path, shift):
+    """Where the thick slices coincide with thin ones, contours may as well be sparse: that is warned of."""
+    thin = series(voxels_of(shape=(15, 9, 11)), origin=(0, 0, -1), step=1)
+    thick = series(VOXELS[:5], name="absent", origin=(0, 0, -shift), step=3)
+    mask = np.zeros((5, 9, 11), bool)
+    mask[1:4, 2:4, 2:4] = True
+    expected = np.repeat(mask, 3, axis=0)
+    if shift:
+        expected = np.roll(expected, -1, axis=0)
+    label = seg(thick, {"liver": mask}, choose=lambda frames: frames[1:4])
+    np.testing.assert_equal(drawn(tmp_path, thin, label), ({"liver": expected}, {}))
+    masks, warnings = drawn(
+        tmp_path, thin, rtstruct(thick, {"liver": [box(one, 2, 2, 4, 4) for one in thick[1:4]]})
+    )
+    if not shift:
+        expected[0::3] = expected[2::3] = False
+    np.testing.assert_equal(
+        (masks["liver"], warnings), (expected, {} if shift else {"sparse_contours": "liver"})
+    )
+
+
+def test_a_missing_slice_leaves_no_hole_in_its_label(tmp_path):
+    slices, mask = series(VOXELS), np.zeros(SHAPE, bool)
+    mask[1:5, 2:4, 2:4] = True
+    kept = [*slices[:2], *slices[3:]]
+    for label in (
+        seg(kept, {"liver": np.delete(mask, 2, axis=0)}),
+        rtstruct(kept, {"liver": [box(one, 2, 2, 4, 4) for one in kept[1:4]]}),
+    ):
+        np.testing.assert_array_equal(drawn(tmp_path, kept, label)[0]["liver"], mask)
+
+
+@GEOMETRIES
+@pytest.mark.parametrize("form", ["classic", "enhanced", "uneven"])
+def test_a_written_seg_reads_back_by_highdicom_and_by_us(tmp_path, geometry, form):
+    slices, masks = series(VOXELS, **geometry), two_masks()
+    label = masks["liver"] * np.uint8(2) + masks["tumour"] * np.uint8(7)
+    kept = [0, 1, 2, 4, 5] if form == "uneven" else list(range(6))
+    datasets = [enhanced(slices[::-1])] if form == "enhanced" else [slices[k] for k in kept]
+    paths = write(tmp_path / "ct", datasets[::-1])
+    grid, names = read(tmp_path / "ct", spacing="median")[0].grid, {2: "liver", 3: "absent", 7: "肿瘤"}
+    data = as_seg(label, grid, [str(paths[0]), str(tmp_path / "ct")], names)
+
+    theirs = highdicom.seg.segread(io.BytesIO(data))
+    if form == "enhanced":
+        pixels = theirs.get_pixels_by_source_frame(
+            datasets[0].SOPInstanceUID, range(6, 0, -1), assert_missing_frames_are_empty=True
+        )
+    else:
+        sources = [one.SOPInstanceUID for one in datasets]
+        pixels = theirs.get_pixels_by_source_instance(sources, assert_missing_frames_are_empty=True)
+    np.testing.assert_array_equal(pixels, label[kept, ..., None] == list(names))
+    assert [segment.SegmentLabel for segment in theirs.SegmentSequence] == list(names.values())
+    (tmp_path / "seg.dcm").write_bytes(data)
+    ours = structures(tmp_path / "seg.dcm", tmp_path / "ct")[0]
+    np.testing.assert_equal([mask[kept] for mask in ours.values()], [label[kept] == value for value in names])
+
+
+def test_a_radiograph_and_an_empty_prediction_are_written_too(tmp_path):
+    view = with_pixels(instance("DX", "P1", 1, "chest", 0, ImagerPixelSpacing=[0.2, 0.1]), VOXELS[0])
+    del view.FrameOfReferenceUID
+    for path, label in [
+        (save(view, tmp_path / "dx.dcm"), np.uint8(VOXELS[:1] > 0)),
+        (save(enhanced(series(VOXELS)), tmp_path / "ct.dcm"), np.zeros(SHAPE, np.uint8)),
+    ]:
+        (tmp_path / "seg.dcm").write_bytes(as_seg(label, read(path)[0].grid, [str(path)], {1: "lung"}))
+        np.testing.assert_array_equal(structures(tmp_path / "seg.dcm", path)[0]["lung"], label)
+
+
+def test_writing_needs_the_series_and_its_uids(tmp_path):
+    paths = write(tmp_path, series(VOXELS, SeriesInstanceUID=""))
+    call = np.zeros(SHAPE, np.uint8), read(tmp_path)[0].grid, [str(paths[0]), str(tmp_path)], {}
+    with pytest.raises(BadFile, match=r"(?s)no SeriesInstanceUID.*--format nifti"):
+        as_seg(*call)
+    paths[-1].unlink()
+    with pytest.raises(BadFile, match="put that back"):
+        as_seg(*call)
+
+
+def test_frames_of_bits_that_each_begin_a_byte_are_refused(tmp_path):
+    slices, masks = series(VOXELS), two_masks()
+    label = seg(slices, masks)
+    frames = np.reshape(list(masks.values()), (12, -1))
+    label.PixelData = np.packbits(frames, axis=1, bitorder="little").tobytes()
+    with pytest.raises(BadFile, match="padded"):
+        drawn(tmp_path, slices, label)
+
+
+def test_segments_of_one_name_and_two_meanings_stay_apart(tmp_path):
+    slices, masks = series(VOXELS), two_masks()
+    label = seg(slices, masks)
+    for segment, meaning in zip(label.SegmentSequence, masks, strict=True):
+        segment.SegmentLabel = "Segment"
+        segment.SegmentedPropertyTypeCodeSequence = [item(CodeMeaning=meaning)]
+    expected = {f"Segment ({meaning})": mask for meaning, mask in masks.items()}
+    np.testing.assert_equal(drawn(tmp_path, slices, label)[0], expected)
+
+
+@pytest.mark.parametrize("kind", ["INTERPOLATED", ""])
+def test_contours_of_an_unknown_type_are_not_dropped_in_silence(tmp_path, kind):
+    slices = series(VOXELS)
+    label = rtstruct(slices, {"liver": [box(one, 1, 1, 4, 4) for one in slices[:3]]})
+    label.ROIContourSequence[0].ContourSequence[2].ContourGeometricType = kind
+    assert "liver" in drawn(tmp_path, slices, label)[1]["open_contours"]
+
+
+def test_the_masks_of_two_radiographs_are_not_pooled(tmp_path):
+    view = with_pixels(instance("DX", "P1", 1, "chest", 0), VOXELS[0])
+    label = seg(series(VOXELS[:2]), {"lung": VOXELS[:2] > 0}, refers_to=[view])
+    for groups in label.PerFrameFunctionalGroupsSequence:
+        del groups.PlanePositionSequence
+    with pytest.raises(BadFile, match="several images"):
+        drawn(tmp_path, [view], label)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("declared", "written", "name"),
+    [
+        ("ISO_IR 100", "latin-1", "Läsion"),
+        ("ISO_IR 144", "iso8859-5", "печень"),
+        ("GB18030", "gb18030", "肝脏"),
+        (["", "ISO 2022 IR 87"], "iso2022-jp", "肝臓"),
+        ("ISO_IR 192", "utf-8", "肝臓"),
+    ],
+)
+def test_names_in_each_character_set(tmp_path, declared, written, name):
+    slices, raw = series(VOXELS), name.encode(written)
+    label = rtstruct(slices, {"#" * len(raw): [box(slices[0], 1, 1, 4, 4)]})
+    label.SpecificCharacterSet = declared
+    data = save(label, path := tmp_path / "label.dcm").read_bytes()
+    path.write_bytes(data.replace(b"#" * len(raw), raw))
+    assert catalogue_of(tmp_path).items[0].references.structures == (name,)

@@ -1,0 +1,1 @@
+"""The DoFns, CombineFns and composite PTransforms, which only wire the steps up."""

@@ -1,0 +1,242 @@
+"""The elements of a DICOM file, up to its pixels.
+
+A walk only notes where each value lies, and a value is converted when it is asked for. That takes a fraction
+of pydicom's time, which matters because a series is hundreds of headers and parsing holds the GIL.
+"""
+
+import math
+import struct
+import zlib
+from dataclasses import dataclass
+
+from voxelbeam import storage
+from voxelbeam.transforms.formats.dicom import tags
+
+DEFLATED = "1.2.840.10008.1.2.1.99"
+BIG_ENDIAN = "1.2.840.10008.1.2.2"
+LITTLE_ENDIAN = "1.2.840.10008.1.2.1"
+UNDEFINED_LENGTH = 0xFFFF_FFFF
+ITEM, END_OF_ITEM, END_OF_SEQUENCE = 0xFFFE_E000, 0xFFFE_E00D, 0xFFFE_E0DD
+FIRST_BYTES = 16 << 10
+
+_GROWTH = 8
+_MOST_HEADER_BYTES = 1 << 29
+_PREAMBLE_BYTES = 128
+_LONG_VRS = frozenset(b"OB OD OF OL OV OW SQ SV UC UN UR UT UV".split())
+_VRS = _LONG_VRS | frozenset(b"AE AS AT CS DA DS DT FD FL IS LO LT PN SH SL SS ST TM UI UL US".split())
+_EXPLICIT = {order: struct.Struct(order + "HH2sH").unpack_from for order in "<>"}
+_IMPLICIT = {order: struct.Struct(order + "HHI").unpack_from for order in "<>"}
+_LENGTH = {order: struct.Struct(order + "I").unpack_from for order in "<>"}
+_NO_LAST_TAG = 1 << 32
+
+_Values = dict[int, "tuple[int, int] | list[_Item]"]
+"""By tag: where a value starts and stops, or the items of a sequence that had to be walked to find its end."""
+_Item = tuple[int, int, _Values | None]
+
+
+class _EndsEarly(ValueError):
+    def __init__(self, needed: int) -> None:
+        super().__init__("it ends within its header")
+        self.needed = needed
+
+
+@dataclass(slots=True)
+class _Bytes:
+    """A file's first bytes, and how they are encoded."""
+
+    data: bytes
+    explicit: bool
+    order: str
+    character_set: str = ""
+
+    def walk(self, at: int, end: int | None, last_tag: int = _NO_LAST_TAG) -> tuple[_Values, int]:
+        """The values from `at` to `end`, or else to the end of their item, and the place after them."""
+        data, order = self.data, self.order
+        values: _Values = {}
+        limit = len(data) if end is None else end
+        # A sequence of unknown type is implicit within, whatever the file is.
+        explicit = self.explicit and data[at + 4 : at + 6] in _VRS
+        read_explicit, read_implicit, read_length = _EXPLICIT[order], _IMPLICIT[order], _LENGTH[order]
+        while at + 8 <= limit:
+            start = at + 8
+            if explicit:
+                group, element, vr, length = read_explicit(data, at)
+                if vr in _LONG_VRS:
+                    if at + 12 > limit:
+                        break
+                    (length,), start = read_length(data, start), start + 4
+            else:
+                group, element, length = read_implicit(data, at)
+            tag = group << 16 | element
+            if tag == END_OF_ITEM:
+                return values, at + 8
+            if tag >= last_tag:
+                values[tag] = start, start + length
+                return values, at
+            if length == UNDEFINED_LENGTH:
+                values[tag], at = self.items(start, None)
+            elif tag or length:
+                at = start + length
+                values[tag] = start, at
+            else:
+                raise ValueError(f"its header turns to zeros at byte {at:,}")
+        if at != end:
+            raise _EndsEarly(max(at, limit + 1))
+        return values, at
+
+    def items(self, at: int, end: int | None) -> tuple[list[_Item], int]:
+        items: list[_Item] = []
+        while at != end:
+            if at + 8 > (len(self.data) if end is None else end):
+                raise _EndsEarly(at + 8)
+            group, element, length = _IMPLICIT[self.order](self.data, at)
+            tag, start = group << 16 | element, at + 8
+            if tag == END_OF_SEQUENCE:
+                return items, start
+            if tag != ITEM:
+                raise ValueError(f"a sequence in its header breaks off at byte {at:,}")
+            values, at = self.walk(start, None) if length == UNDEFINED_LENGTH else (None, start + length)
+            items.append((start, at, values))
+        return items, at
+
+
+class Elements:
+    """A data set, or one item of a sequence. An absent value reads as an empty one."""
+
+    __slots__ = ("_bytes", "_values")
+
+    def __init__(self, encoded: _Bytes, values: _Values) -> None:
+        self._bytes, self._values = encoded, values
+
+    def __contains__(self, tag: int) -> bool:
+        return tag in self._values
+
+    def span(self, tag: int) -> tuple[int, int]:
+        """Where the value of `tag` starts and stops."""
+        value = self._values.get(tag)
+        return value if isinstance(value, tuple) else (0, 0)
+
+    def raw(self, tag: int) -> bytes:
+        value = self._values.get(tag)
+        return self._bytes.data[value[0] : value[1]] if isinstance(value, tuple) else b""
+
+    def text(self, tag: int) -> str:
+        """The value without its padding, and with single spaces for any run of white space."""
+        raw = self.raw(tag).replace(b"\0", b" ")
+        if raw.isascii() and b"\x1b" not in raw:
+            return " ".join(raw.decode().split())
+        from pydicom import charset  # Slow to import, and most text is ASCII.
+
+        encodings = charset.convert_encodings(self._bytes.character_set.split("\\"))
+        return " ".join(charset.decode_bytes(raw, encodings, set()).split())
+
+    def numbers(self, tag: int) -> tuple[float, ...]:
+        """A value of decimal or integer strings."""
+        raw = self.raw(tag).strip(b" \0")
+        try:
+            numbers = tuple(map(float, raw.split(b"\\"))) if raw else ()
+            if math.isfinite(sum(numbers)):
+                return numbers
+        except ValueError:
+            pass
+        raise ValueError(f"its element ({tag >> 16:04X},{tag & 0xFFFF:04X}) is not a number")
+
+    def number(self, tag: int, default: float = 0.0) -> float:
+        return (self.numbers(tag) or (default,))[0]
+
+    def unsigned(self, tag: int, default: int = 0) -> int:
+        """A binary value of 16 bits."""
+        raw = self.raw(tag)[:2]
+        return int.from_bytes(raw, "big" if self._bytes.order == ">" else "little") if raw else default
+
+    def double(self, tag: int) -> float:
+        """A binary value of 64 bits, or 0."""
+        raw = self.raw(tag)
+        number: float = struct.unpack_from(self._bytes.order + "d", raw)[0] if raw else 0.0
+        return number if math.isfinite(number) else 0.0
+
+    def items(self, tag: int) -> list["Elements"]:
+        value, encoded = self._values.get(tag, []), self._bytes
+        items = encoded.items(*value)[0] if isinstance(value, tuple) else value
+        return [
+            Elements(encoded, encoded.walk(start, stop)[0] if values is None else values)
+            for start, stop, values in items
+        ]
+
+    def item(self, tag: int) -> "Elements | None":
+        """The first item of a sequence."""
+        return next(iter(self.items(tag)), None)
+
+
+@dataclass(frozen=True, slots=True)
+class DicomFile:
+    elements: Elements
+    syntax: str
+    sop_class: str
+    deflated_from: int
+    """Where the compressed bytes of a deflated file begin. Its elements' places count in the inflated ones."""
+    header: bytes
+
+
+def begins_as_dicom(start: bytes) -> bool:
+    """Whether a file's first 132 bytes are DICOM's, with or without the preamble."""
+    return _first_element(start) is not None
+
+
+def read_elements(file: storage.Entry, start: bytes) -> DicomFile:
+    """Parse a file whose first bytes are `start`, and read on only as far as its header goes.
+
+    Raises `ValueError` for a damaged one.
+    """
+    most = FIRST_BYTES
+    while True:
+        try:
+            return _parse(start, len(start) >= file.size, most)
+        except _EndsEarly as error:
+            deflated = DEFLATED.encode() in start[:FIRST_BYTES]
+            if most >= _MOST_HEADER_BYTES or error.needed > (_MOST_HEADER_BYTES if deflated else file.size):
+                raise
+            most = min(max(most * _GROWTH, error.needed + FIRST_BYTES), _MOST_HEADER_BYTES)
+        if len(start) < file.size:
+            start = read_start(file, most)
+
+
+def read_start(file: storage.Entry, size: int = FIRST_BYTES) -> bytes:
+    return storage.read_range(file, 0, min(size, file.size))
+
+
+def inflated(data: bytes, most: int) -> bytes:
+    return zlib.decompressobj(-zlib.MAX_WBITS).decompress(data, most)
+
+
+def _first_element(start: bytes) -> int | None:
+    for at in (_PREAMBLE_BYTES, 0):
+        if start[at : at + 4] == b"DICM":
+            return at + 4
+    if len(start) < 8:
+        return None
+    # Without a preamble, the first element is a short one from the start of group 2 or 8.
+    group, element, length = _IMPLICIT[">" if start[0] == 0 else "<"](start, 0)
+    plausible = start[4:6] in _VRS or (0 < length <= 256 and start[0] != 0)
+    return 0 if group in (2, 8) and element <= 0x18 and plausible else None
+
+
+def _parse(data: bytes, whole: bool, most: int) -> DicomFile:
+    at = _first_element(data)
+    if at is None:
+        raise ValueError("it does not begin as DICOM does")
+    encoded = _Bytes(data, explicit=True, order="<")
+    values, at = encoded.walk(at, None, tags.FIRST_AFTER_META)
+    meta = Elements(encoded, values)
+    syntax = meta.text(tags.TRANSFER_SYNTAX) or (BIG_ENDIAN if data[at] == 0 else LITTLE_ENDIAN)
+    deflated_from = 0
+    if syntax == DEFLATED:
+        deflated_from, data, at = at, inflated(data[at:], most), 0
+        whole = whole and len(data) < most
+    # Some files misstate whether they are explicit, and their first element shows it.
+    encoded = _Bytes(data, data[at + 4 : at + 6] in _VRS, ">" if syntax == BIG_ENDIAN else "<")
+    values, end = encoded.walk(at, len(data) if whole else None, tags.FLOAT_PIXEL_DATA)
+    elements = Elements(encoded, values)
+    encoded.character_set = elements.raw(tags.SPECIFIC_CHARACTER_SET).decode("ascii", "replace").strip(" \0")
+    sop_class = elements.text(tags.SOP_CLASS) or meta.text(tags.MEDIA_STORAGE_SOP_CLASS)
+    return DicomFile(elements, syntax, sop_class, deflated_from, data[at:end])

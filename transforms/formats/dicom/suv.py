@@ -1,0 +1,196 @@
+"""From a PET series' units to body-weight SUV, in g/ml."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import date
+
+from voxelbeam.transforms.formats.dicom import tags
+from voxelbeam.transforms.formats.dicom.elements import Elements
+from voxelbeam.transforms.formats.dicom.groups import FrameGroups
+
+_DAY, _HOUR, _MINUTE = 86400, 3600, 60
+_MOST_HALF_LIVES = 12
+_MOST_KILOGRAMS = 1000
+_LARGEST_NUMBER = 1e15
+_FEWEST_BECQUERELS = 1e4
+_TIME = re.compile(r"(\d\d):?(\d\d)(?::?(\d\d(?:\.\d*)?))?")
+_UNITS = {"BQ/ML": "BQML", "G/ML{SUVBW}": "GML", "{SUVBW}G/ML": "GML"}
+
+
+@dataclass(frozen=True, slots=True)
+class Uptake:
+    """What one PET file says of its SUV. Times are seconds since the injection, so no date is kept."""
+
+    lacks: str = ""
+    """Why there is no SUV."""
+    factor: float = 1.0
+    """From a rescaled value to SUV, but for the decay."""
+    half_life: float = _DAY
+    corrected_to: float | None = 0.0
+    """The moment to which the scanner has undone the decay, or None if the series must show it."""
+    series: float | None = None
+    acquisition: float | None = None
+    frame_start: float | None = None
+    """How long after the scan's start this frame's acquisition began."""
+
+
+class _Lacking(Exception):
+    """The header lacks what SUV needs."""
+
+
+def read_uptake(elements: Elements) -> Uptake:
+    """What a PET file's header gives towards its SUV, or what it lacks."""
+    try:
+        uptake = _uptake(elements)
+        numbers = (uptake.factor, uptake.corrected_to, uptake.frame_start)
+        if uptake.factor <= 0 or not all(abs(number or 0) < _LARGEST_NUMBER for number in numbers):
+            raise _Lacking("Its dose, its factor or its times cannot be right")
+        return uptake
+    except _Lacking as error:
+        return Uptake(lacks=str(error))
+    except ValueError as error:
+        return Uptake(lacks=str(error).capitalize())
+
+
+def suv_factors(uptakes: Sequence[Uptake]) -> tuple[list[float], str]:
+    """Each slice's factor from its rescaled values to SUV, or else why the series has none."""
+    if lacks := next((uptake.lacks for uptake in uptakes if uptake.lacks), ""):
+        return [], lacks
+    start = _scan_start(uptakes)
+    factors = []
+    for uptake in uptakes:
+        delay = start if uptake.corrected_to is None else uptake.corrected_to
+        if delay is None:
+            return [], "It does not say when the scan began"
+        if not -_HOUR <= delay <= _MOST_HALF_LIVES * uptake.half_life or delay < -uptake.half_life:
+            return [], f"By its header, the scan began {delay / _HOUR:.1f} hours after the injection"
+        factors.append(uptake.factor * 2 ** (delay / uptake.half_life))
+    return factors, ""
+
+
+def _scan_start(uptakes: Sequence[Uptake]) -> float | None:
+    """The series' time, unless a later processing has overwritten it with its own."""
+    acquired = [(each.acquisition, each.frame_start) for each in uptakes if each.acquisition is not None]
+    series = uptakes[0].series
+    if not acquired:
+        return series
+    first, frame_start = min(acquired, key=lambda times: times[0])
+    if series is not None and -_HOUR <= series <= first + 1:
+        return series
+    return first - (frame_start or 0)
+
+
+def _uptake(elements: Elements) -> Uptake:
+    units, scale = _units(elements), 1.0
+    corrections = elements.text(tags.CORRECTED_IMAGE).upper()
+    if (corrections and "ATTN" not in corrections) or elements.text(tags.ATTENUATION_CORRECTED) == "NO":
+        raise _Lacking("It is not corrected for attenuation")
+    if units == "GML":
+        if (kind := elements.text(tags.SUV_TYPE)) not in ("", "BW"):
+            raise _Lacking(f"It holds an SUV of the type {kind}, not by body weight")
+        return Uptake()
+    if units == "CNTS" and elements.text(tags.PHILIPS_CREATOR) == "Philips PET Private Group":
+        if factor := elements.number(tags.PHILIPS_SUV_FACTOR):
+            return Uptake(factor=factor)
+        if scale := elements.number(tags.PHILIPS_ACTIVITY_FACTOR):
+            units = "BQML"
+    if units != "BQML":
+        raise _Lacking(f"Its units are {units or 'not stated'}, not Bq/ml")
+
+    tracer = elements.item(tags.RADIOPHARMACEUTICAL_INFORMATION) or elements
+    enhanced = tags.PER_FRAME_FUNCTIONAL_GROUPS in elements
+    weight = _positive(elements, tags.PATIENT_WEIGHT, "the patient's weight")
+    dose = _positive(tracer, tags.RADIONUCLIDE_TOTAL_DOSE, "the injected dose")
+    half_life = _positive(tracer, tags.RADIONUCLIDE_HALF_LIFE, "the half-life")
+    # Enhanced files give the dose in MBq, and so do some others. No dose is under 10 kBq, or over 10 GBq.
+    dose *= 1e6 if dose < _FEWEST_BECQUERELS else 1
+    if weight > _MOST_KILOGRAMS:
+        raise _Lacking(f"It gives the patient's weight as {weight:g} kg")
+    factor = scale * weight * 1000 / dose
+    correction = "START" if enhanced else elements.text(tags.DECAY_CORRECTION)
+    if correction == "ADMIN":
+        return Uptake(factor=factor, half_life=half_life)
+
+    def delay(day: str, time: str) -> float | None:
+        return _since_injection(tracer, day, time, half_life)
+
+    acquisition = delay(elements.text(tags.ACQUISITION_DATE), elements.text(tags.ACQUISITION_TIME))
+    mean_time = _mean_activity_time(elements.number(tags.ACTUAL_FRAME_DURATION) / 1000, half_life)
+    if correction == "NONE" and acquisition is not None:
+        return Uptake("", factor, half_life, acquisition + mean_time)
+    if correction != "START":
+        raise _Lacking("It does not say to which moment its decay is corrected")
+    stated = elements.text(tags.DECAY_CORRECTION_DATETIME)
+    if not stated and elements.text(tags.GE_CREATOR) == "GEMS_PETD_01":
+        stated = elements.text(tags.GE_SCAN_DATETIME)
+    if enhanced and not stated:
+        raise _Lacking("It does not say to which moment its decay is corrected")
+    reference = elements.number(tags.FRAME_REFERENCE_TIME) / 1000
+    return Uptake(
+        factor=factor,
+        half_life=half_life,
+        corrected_to=delay(stated[:8], stated[8:]),
+        series=delay(elements.text(tags.SERIES_DATE), elements.text(tags.SERIES_TIME)),
+        acquisition=acquisition,
+        frame_start=max(reference - mean_time, 0),
+    )
+
+
+def _units(elements: Elements) -> str:
+    """A classic file's own element, or what an enhanced one says of its first frame."""
+    stated = [elements.text(tags.UNITS)]
+    levels = [elements.item(tags.SHARED_FUNCTIONAL_GROUPS), elements.item(tags.PER_FRAME_FUNCTIONAL_GROUPS)]
+    slope = FrameGroups(elements, *levels)[tags.PIXEL_VALUE_TRANSFORMATION].number(tags.RESCALE_SLOPE, 1.0)
+    for group in () if stated[0] else (level or elements for level in levels):
+        for mapping in group.items(tags.REAL_WORLD_VALUE_MAPPING):
+            # A mapping's units are those of the rescaled values only if it scales them alike.
+            if math.isclose(mapping.double(tags.REAL_WORLD_VALUE_SLOPE) or slope, slope, rel_tol=1e-4):
+                stated += [
+                    code.text(tags.CODE_VALUE).upper() for code in mapping.items(tags.MEASUREMENT_UNITS_CODE)
+                ]
+        stated += [item.text(tags.RESCALE_TYPE) for item in group.items(tags.PIXEL_VALUE_TRANSFORMATION)]
+    units = next(filter(None, stated), "")
+    return _UNITS.get(units, units)
+
+
+def _positive(elements: Elements, tag: int, name: str) -> float:
+    if (value := elements.number(tag)) <= 0:
+        raise _Lacking(f"It does not give {name}")
+    return value
+
+
+def _mean_activity_time(duration: float, half_life: float) -> float:
+    """When, within a frame, the activity equals its mean over the frame."""
+    rate = math.log(2) / half_life
+    return math.log(rate * duration / -math.expm1(-rate * duration)) / rate if rate * duration > 0 else 0.0
+
+
+def _since_injection(tracer: Elements, day: str, time: str, half_life: float) -> float | None:
+    injection = tracer.text(tags.RADIOPHARMACEUTICAL_START_DATETIME)
+    times = (injection[8:], tracer.text(tags.RADIOPHARMACEUTICAL_START_TIME))
+    stated = [seconds for seconds in map(_seconds, times) if seconds is not None]
+    if not stated:
+        raise _Lacking("It does not give the time of the injection")
+    if abs((injected := stated[0]) - stated[-1]) > _MINUTE:
+        raise _Lacking(f"It gives two times of the injection, {times[0][:6]} and {times[1][:8]}")
+    if (moment := _seconds(time)) is None:
+        return None
+    if half_life < 3 * _HOUR:
+        # Nothing is left of such a tracer after a day, and anonymisers often shift one date and not the other.
+        return (moment - injected + _HOUR) % _DAY - _HOUR
+    if len(day) < 8 or len(injection) < 8:
+        raise _Lacking(
+            "Its tracer lasts for days, and it does not give the dates of the injection and the scan"
+        )
+    try:
+        days = (date.fromisoformat(day[:8]) - date.fromisoformat(injection[:8])).days
+    except ValueError:
+        raise _Lacking("The date of its injection or its scan is not a date") from None
+    return days * _DAY + moment - injected
+
+
+def _seconds(time: str) -> float | None:
+    match = _TIME.match(time)
+    return int(match[1]) * _HOUR + int(match[2]) * 60 + float(match[3] or 0) if match else None

@@ -1,0 +1,1 @@
+"""The TFRecords of older scripts."""

@@ -1,0 +1,248 @@
+"""NRRD: `.nrrd`, and `.nhdr` with its data file.
+
+pynrrd is not used: it drops what is not ASCII from a segment's name, opens a data file by itself wherever
+that lies, and inflates all of a file before it compares the size with the header's.
+"""
+
+import colorsys
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, BinaryIO
+
+import numpy as np
+from isal import igzip
+
+from voxelbeam import storage
+from voxelbeam.errors import BadFile
+from voxelbeam.geometry import Grid
+from voxelbeam.transforms.formats.affines import LPS, Signs, affine_of, checked_grid, steps_and_origin
+from voxelbeam.transforms.formats.byte_stream import Compression, little_endian
+from voxelbeam.transforms.formats.scan import FETCH_AGAIN, FindFile, Format, decoding
+from voxelbeam.transforms.formats.voxel_block import (
+    BlockScan,
+    VoxelBlock,
+    data_file_of,
+    header_lines,
+    numbers_in,
+    numbers_text,
+)
+from voxelbeam.transforms.formats.writer import RestoredLabel, Writer
+from voxelbeam.transforms.voxels.arrays import Array
+
+_C_TYPES = {"char": "1", "short": "2", "": "4", "longlong": "8"}
+_COMPRESSIONS: dict[str, Compression] = {
+    "raw": "none",
+    "gz": "gzip",
+    "gzip": "gzip",
+    "bz2": "bzip2",
+    "bzip2": "bzip2",
+}
+_TEXT_ENCODINGS = ("ascii", "text", "txt")
+_SPACES: dict[str, tuple[str, Signs]] = {
+    "lps": ("left-posterior-superior", LPS),
+    "ras": ("right-anterior-superior", (1, 1, 1)),
+    "las": ("left-anterior-superior", (-1, 1, 1)),
+}
+_MILLIMETRES = {"m": 1e3, "cm": 10.0, "mm": 1.0, "um": 1e-3, "µm": 1e-3, "μm": 1e-3, "nm": 1e-6}
+_MILLIMETRES |= dict.fromkeys(("micron", "microns", "micrometer"), 1e-3)
+_SPATIAL_KINDS = ("domain", "space", "???", "none")
+_MOST_AXES = 16
+_GOLDEN_RATIO = 0.618  # Steps of it round the colour wheel keep neighbouring classes apart.
+
+
+@dataclass(frozen=True)
+class _Header:
+    fields: dict[str, str]
+    """NRRD's own, by their names in lower case and without spaces."""
+    keys: dict[str, str]
+    """What the writer has added."""
+
+
+class NrrdScan(BlockScan):
+    KIND = "NRRD"
+
+    def _parse(self, stream: BinaryIO) -> tuple[VoxelBlock, Grid]:
+        header = _read_header(stream, self.path)
+        fields, self.keys = header.fields, header.keys
+        if missing := [name for name in ("dimension", "sizes", "type", "encoding") if name not in fields]:
+            raise ValueError(f"its header has no {missing[0]}")
+        sides = tuple(int(side) for side in fields["sizes"].split())
+        if len(sides) != int(fields["dimension"]) or len(sides) > _MOST_AXES:
+            raise ValueError(f"it has {len(sides)} sizes, and the dimension {fields['dimension']}")
+        steps = _steps(fields, len(sides))
+        block = _block(fields, sides, tuple(steps), self.path)
+        self._is_rgb = "rgb-color" in fields.get("kinds", "").lower().split()
+
+        space = _space(fields.get("space", ""))
+        if len(steps) == 3 and not space:
+            self.warnings["no_orientation"] = f"space: {fields.get('space', 'not stated')}"
+        length = len(next(iter(steps.values())))
+        stated = fields.get("spaceorigin")
+        origin = numbers_in(stated.strip("()"), length, "space origin") if stated else [0.0] * length
+        units = re.findall(r'"([^"]+)"', fields.get("spaceunits", fields.get("units", "")))
+        unit = next((unit for unit in units if unit in _MILLIMETRES), "")
+        if len({_MILLIMETRES[unit] for unit in units if unit in _MILLIMETRES}) > 1:
+            raise BadFile(self.path, "Its axes have different units.", "Save it with one unit, such as mm.")
+        facts = {"axes": 2 if length == 2 else None, "space": space != "lps" and space, "unit": unit}
+        self.header |= {name: value for name, value in facts.items() if value}
+        affine = affine_of(list(steps.values()), origin, _SPACES[space or "lps"][1])
+        return block, checked_grid(block.shape, affine, len(steps), _MILLIMETRES.get(unit, 1.0))
+
+    @property
+    def channel_names(self) -> tuple[str, ...]:
+        return ("red", "green", "blue") if self._is_rgb and self.channels == 3 else ()
+
+    def read_label(self) -> Array:
+        if self.channels > 1 and "Segment0_ID" in self.keys:
+            cause = f"It is a Slicer segmentation of {self.channels} layers."
+            raise BadFile(self.path, cause, "End its name with .seg.nrrd, to have its segments read by name.")
+        return super().read_label()
+
+
+def _read_header(stream: BinaryIO, path: str) -> _Header:
+    lines = header_lines(stream, path)
+    if not re.fullmatch(r"NRRD00(0\d|\.01)\s*", next(lines, "")):
+        raise BadFile(path, "It does not begin with an NRRD header.", FETCH_AGAIN)
+    header = _Header({}, {})
+    for line in lines:
+        if not line.strip():
+            break
+        if line.startswith("#"):
+            continue
+        name, colon, value = line.partition(":")
+        if not colon:
+            raise ValueError("its header has a line that is no field")
+        if value.startswith("=") or (":=" in value and not value.startswith(" ")):
+            key, _, value = line.partition(":=")
+            header.keys[key] = re.sub(r"\\([n\\])", lambda found: found[1].replace("n", "\n"), value)
+            continue
+        name, value = name.replace(" ", "").lower(), value.strip()
+        if header.fields.setdefault(name, value) != value:
+            raise ValueError(f"its header gives {name} twice")
+        if name == "datafile" and value.startswith("LIST"):
+            break
+    return header
+
+
+def _steps(fields: dict[str, str], axes: int) -> dict[int, list[float]]:
+    """The step along each spatial axis, by the axis's place in the file."""
+    if "spacedirections" in fields:
+        vectors = re.findall(r"\(([^()]*)\)|none", fields["spacedirections"])
+        if len(vectors) != axes:
+            raise ValueError(f"it has {len(vectors)} space directions for {axes} axes")
+        spatial = [axis for axis, vector in enumerate(vectors) if vector][:3]
+        length = vectors[spatial[0]].count(",") + 1 if spatial else 0
+        return {axis: numbers_in(vectors[axis], length, "space direction") for axis in spatial}
+    kinds = fields.get("kinds", "domain " * axes).lower().split()
+    spacings = numbers_in(fields.get("spacings", "nan " * axes), axes, "spacings")
+    if len(kinds) != axes:
+        raise ValueError(f"it has {len(kinds)} kinds for {axes} axes")
+    spatial = [axis for axis, kind in enumerate(kinds) if kind in _SPATIAL_KINDS]
+    spaced = [axis for axis in spatial if not np.isnan(spacings[axis])]
+    spatial = (spaced if len(spatial) > 3 and len(spaced) == 3 else spatial)[:3]
+    steps = np.diag([spacings[axis] if axis in spaced else 1.0 for axis in spatial])
+    return dict(zip(spatial, steps.tolist(), strict=True))
+
+
+def _block(fields: dict[str, str], sides: tuple[int, ...], spatial: tuple[int, ...], path: str) -> VoxelBlock:
+    encoding, dtype = fields["encoding"].lower(), _dtype(fields["type"], path)
+    is_text = encoding in _TEXT_ENCODINGS
+    if not is_text and encoding not in _COMPRESSIONS:
+        raise BadFile(path, f"Its encoding is {encoding}.", "Save it as raw, gzip, bzip2 or text.")
+    endian = fields.get("endian", "").lower()
+    if dtype.itemsize > 1 and not is_text and endian not in ("little", "big"):
+        raise ValueError("its header does not say whether it is little or big endian")
+    compression, skipped = _COMPRESSIONS.get(encoding, "none"), int(fields.get("byteskip", 0))
+    return VoxelBlock(
+        sides,
+        spatial,
+        dtype.newbyteorder(">" if endian == "big" else "<"),
+        compression,
+        is_text,
+        fields.get("datafile", ""),
+        skipped_lines=int(fields.get("lineskip", 0)),
+        skipped_bytes=skipped if compression == "none" else 0,
+        skipped_inflated_bytes=0 if compression == "none" else skipped,
+    )
+
+
+def _dtype(name: str, path: str) -> np.dtype[Any]:
+    """NRRD takes each spelling that C has for a type, and some of its own."""
+    spelling = name.lower().replace(" ", "").removesuffix("_t")
+    if re.fullmatch(r"u?int(8|16|32|64)|double", spelling):
+        return np.dtype(spelling)
+    if spelling == "float":
+        return np.dtype(np.float32)
+    if spelling and (words := re.fullmatch(r"(u|unsigned|signed|)(char|short|longlong|)(int)?", spelling)):
+        return np.dtype(("u" if words[1].startswith("u") else "i") + _C_TYPES[words[2]])
+    raise BadFile(path, f"Its voxels are of the type {name}.", "Save them as integers or floats.")
+
+
+def _space(name: str) -> str:
+    """The key in `_SPACES`, or nothing for a space that is not the patient's."""
+    name = name.lower().replace(" ", "-").removesuffix("-time")
+    return next((key for key, (long, _) in _SPACES.items() if name in (key, key + "t", long)), "")
+
+
+def _companions(file: storage.Entry, find: FindFile) -> tuple[storage.Entry, ...]:
+    if not file.path.lower().endswith(".nhdr"):
+        return ()
+    with storage.open(file) as stream, decoding(file.path, NrrdScan.KIND):
+        header = _read_header(stream, file.path)
+    return data_file_of(file, header.fields.get("datafile", ""), find)
+
+
+def _encode(label: RestoredLabel) -> bytes:
+    axes = 3 if label.has_structures else label.axes  # Slicer wants three, even of one slice.
+    space, signs = _SPACES[label.header.get("space", "lps")]
+    unit = label.header.get("unit")
+    steps, origin = steps_and_origin(label.grid, signs, label.unit)
+    lines = [
+        f"type: {label.voxels.dtype.name}",
+        f"dimension: {axes}",
+        f"space: {space}" if axes == 3 else "space dimension: 2",
+        f"sizes: {' '.join(map(str, label.grid.shape[::-1][:axes]))}",
+        f"space directions: {' '.join(_vector(step[:axes]) for step in steps[:axes])}",
+        f"kinds:{' domain' * axes}",
+        "endian: little",
+        "encoding: gzip",
+        f"space origin: {_vector(origin[:axes])}",
+        *(["space units:" + f' "{unit}"' * axes] if unit else []),
+        *(_segment_lines(label) if label.has_structures else []),
+    ]
+    rest = "\n".join([*lines, "", ""]).encode() + bytes(igzip.compress(little_endian(label.voxels), mtime=0))
+    return b"NRRD0004\n# " + label.mark(rest) + b"\n" + rest
+
+
+def _vector(numbers: Array) -> str:
+    return f"({numbers_text(numbers, ',')})"
+
+
+def _segment_lines(label: RestoredLabel) -> Iterator[str]:
+    extent = " ".join(f"0 {side - 1}" for side in label.grid.shape[::-1])
+    for index, (value, name) in enumerate(label.names.items()):
+        colour = colorsys.hsv_to_rgb(value * _GOLDEN_RATIO % 1, 0.6, 0.9)
+        keys = {
+            "Color": " ".join(f"{part:.3f}" for part in colour),
+            "Extent": extent,
+            "ID": f"Segment_{value}",
+            "LabelValue": value,
+            "Layer": 0,
+            "Name": name.replace("\\", "\\\\").replace("\r", " ").replace("\n", "\\n"),
+            "NameAutoGenerated": 0,
+        }
+        yield from (f"Segment{index}_{key}:={text}" for key, text in keys.items())
+    yield "Segmentation_ContainedRepresentationNames:=Binary labelmap|"
+    yield "Segmentation_MasterRepresentation:=Binary labelmap"
+    yield "Segmentation_ReferenceImageExtentOffset:=0 0 0"
+
+
+FORMAT = Format(
+    "nrrd",
+    NrrdScan,
+    (".nrrd", ".nhdr"),
+    _companions,
+    writer=Writer("nrrd", lambda label: ".seg.nrrd" if label.has_structures else ".nrrd", _encode),
+    restored_as="nrrd",
+)

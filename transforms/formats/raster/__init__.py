@@ -1,0 +1,1 @@
+"""PNG, TIFF, BMP and JPEG files as scans and masks."""

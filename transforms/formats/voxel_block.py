@@ -1,0 +1,198 @@
+"""What NRRD and MetaImage share: a header of text lines, then one block of voxels, there or in a data file."""
+
+import posixpath
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from math import prod
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from voxelbeam import storage
+from voxelbeam.errors import BadFile
+from voxelbeam.geometry import Grid, Shape, shape_text, triple
+from voxelbeam.recipe import MAX_CLASS, Recipe
+from voxelbeam.transforms.formats.byte_stream import MOST_RATIO, ByteStream, Compression
+from voxelbeam.transforms.formats.scan import FETCH_AGAIN, FindFile, Scan, decoding, failed_download
+from voxelbeam.transforms.model.case import Source
+from voxelbeam.transforms.model.limits import check_case_size
+from voxelbeam.transforms.voxels.arrays import Array
+
+_MOST_HEADER_BYTES = 1 << 24  # Slicer writes about 600 for each segment.
+_MOST_SKIPPED_LINES = 1 << 16
+
+
+@dataclass(frozen=True)
+class VoxelBlock:
+    """How a header says that its voxels are stored."""
+
+    sides: tuple[int, ...]
+    """Of every axis, the fastest first."""
+    spatial: tuple[int, ...]
+    """Which two or three of those axes are i, j and k. The others hold channels."""
+    dtype: np.dtype[Any]
+    compression: Compression = "none"
+    is_text: bool = False
+    data_file: str = ""
+    """As the header spells it, where the voxels do not follow the header."""
+    skipped_lines: int = 0
+    skipped_bytes: int = 0
+    """Before the compressed data. -1 means that the voxels are the file's last bytes."""
+    skipped_inflated_bytes: int = 0
+
+    def __post_init__(self) -> None:
+        if min(self.sides) < 1 or len(self.spatial) < 2:
+            raise ValueError(f"its header gives the shape {list(self.sides)}")
+        if not 0 <= self.skipped_lines <= _MOST_SKIPPED_LINES or self.skipped_inflated_bytes < 0:
+            raise ValueError("its header skips an impossible amount")
+        if self.skipped_bytes < (-1 if self.compression == "none" and not self.is_text else 0):
+            raise ValueError("its header skips an impossible amount")
+
+    @property
+    def shape(self) -> Shape:
+        return triple([*(self.sides[axis] for axis in self.spatial), 1][2::-1])
+
+    @property
+    def channel_axes(self) -> list[int]:
+        return [axis for axis, side in enumerate(self.sides) if axis not in self.spatial and side > 1]
+
+    @property
+    def size(self) -> int:
+        """The fewest bytes that the voxels take before any compression."""
+        return 2 * prod(self.sides) - 1 if self.is_text else prod(self.sides) * self.dtype.itemsize
+
+
+class BlockScan(Scan):
+    """A subclass parses the header."""
+
+    KIND: str
+
+    def __init__(self, source: Source, files: ExitStack, recipe: Recipe) -> None:
+        super().__init__(source, files, recipe)
+        self._raw = files.enter_context(storage.open(source.file))
+        with decoding(self.path, self.KIND), np.errstate(all="ignore"):
+            block, self.grid = self._parse(self._raw)
+        self._block, self._data, self._start = block, source.file, self._raw.tell()
+        if block.data_file:
+            if not source.others:
+                cause = f"Its voxels are in another file, {block.data_file}."
+                raise BadFile(self.path, cause, "Give the header its own suffix: .nhdr or .mhd.")
+            self._data, self._start = source.others[0], 0
+            self._raw = files.enter_context(storage.open(self._data))
+
+        extra = [block.sides[axis] for axis in block.channel_axes]
+        self.channels, self.voxel_bytes = prod(extra), block.dtype.itemsize
+        if len(extra) > 1:
+            cause = f"It is a time series with several channels, of the shape {block.sides}."
+            raise BadFile(self.path, cause, "Save the volumes that you want as files of their own.")
+        room = self._data.size - self._start - max(block.skipped_bytes, 0)
+        if block.size + block.skipped_inflated_bytes > room * MOST_RATIO[block.compression]:
+            cause = (
+                f"Its header claims {block.size:,} bytes (the shape {block.sides}), more than a file of "
+                f"{self._data.size:,} bytes can hold: it is truncated or damaged."
+            )
+            raise BadFile(self._data.path, cause, FETCH_AGAIN)
+        if self.channels > MAX_CLASS:
+            cause = f"Its shape {shape_text(block.sides)} makes {self.channels:,} channels."
+            raise BadFile(self.path, cause, "Save the volumes that you want as files of their own.")
+        check_case_size(self.path, self.grid.shape, self.channels)
+
+    def _parse(self, stream: BinaryIO) -> tuple[VoxelBlock, Grid]:
+        """Read the header, and no further. Raises `ValueError` or `BadFile`."""
+        raise NotImplementedError
+
+    def read_image(self) -> list[Array]:
+        block, path = self._block, self._data.path
+        with decoding(path, self.KIND):
+            self._seek_voxels()
+            if block.is_text:
+                return self._split(self._numbers())
+        stream = ByteStream(self._raw, path, self.KIND, block.compression)
+        stream.skip(block.skipped_inflated_bytes)
+        if self._interleaving == prod(self.grid.shape):
+            channels = [stream.fill(np.empty(self.grid.shape, block.dtype)) for _ in range(self.channels)]
+        else:
+            channels = self._split(stream.fill(np.empty(prod(block.sides), block.dtype)))
+        stream.finish(most_trailing=0)
+        return channels
+
+    @property
+    def _interleaving(self) -> int:
+        """How many voxels of one channel follow each other."""
+        axes = self._block.channel_axes
+        return prod(self._block.sides[: axes[0] if axes else None])
+
+    def _split(self, values: Array) -> list[Array]:
+        runs = values.reshape(-1, self.channels, self._interleaving)
+        return [
+            np.ascontiguousarray(runs[:, index]).reshape(self.grid.shape) for index in range(self.channels)
+        ]
+
+    def _seek_voxels(self) -> None:
+        block = self._block
+        self._raw.seek(self._start)
+        for _ in range(block.skipped_lines):
+            self._raw.readline(_MOST_HEADER_BYTES)
+        at_end = block.skipped_bytes < 0
+        self._raw.seek(self._data.size - block.size if at_end else self._raw.tell() + block.skipped_bytes)
+        # A few bytes may trail. A whole row more means that the header has the wrong shape or type.
+        spare = self._data.size - self._raw.tell() - block.size
+        plane = block.size // block.sides[block.spatial[-1]]
+        if block.compression == "none" and not block.is_text and spare >= max(plane, 64):
+            cause = f"It holds {spare:,} bytes more than the shape {block.sides} of {block.dtype.name} takes."
+            raise BadFile(
+                self._data.path, cause, "Mend the header's sizes or type, or export the scan again."
+            )
+
+    def _numbers(self) -> Array:
+        block = self._block
+        numbers = np.fromstring(self._raw.read().replace(b",", b" ").strip(), np.float64, sep=" ")
+        if numbers.size != prod(block.sides):
+            raise ValueError(f"it lists {numbers.size:,} numbers for the shape {block.sides}")
+        with np.errstate(all="ignore"):
+            values = numbers.astype(block.dtype.newbyteorder("="))
+        if values.dtype.kind != "f" and not np.array_equal(values, numbers):
+            raise ValueError(f"it lists numbers that are no {values.dtype}")
+        return values
+
+
+def header_lines(stream: BinaryIO, path: str) -> Iterator[str]:
+    """Each line without its ending. The stream stands just after the line last given."""
+    if cause := failed_download(stream.read(64)):
+        raise BadFile(path, cause, FETCH_AGAIN)
+    stream.seek(0)
+    room = _MOST_HEADER_BYTES
+    while line := stream.readline(room):
+        room -= len(line)
+        if not room:
+            raise ValueError("its header does not end")
+        yield line.decode("utf-8-sig", "replace").rstrip("\r\n")
+
+
+def data_file_of(header: storage.Entry, written: str, find: FindFile) -> tuple[storage.Entry, ...]:
+    """The file that a header names as `written`, if it names one. One outside the source is not followed."""
+    if not written:
+        return ()
+    words = written.split()
+    if words[0].upper() == "LIST" or ("%" in words[0] and len(words) >= 4):
+        raise BadFile(header.path, "Its voxels are spread over many files.", "Save the scan as one file.")
+    scheme = "gs://" if storage.is_remote(header.path) else ""
+    folder = posixpath.dirname(header.path.removeprefix(scheme))
+    path = posixpath.normpath(posixpath.join(folder, written.replace("\\", "/")))
+    if "\0" not in path and scheme + path != header.path and (found := find(scheme + path)):
+        return (found,)
+    cause = f"Its data file {written} is missing, or lies outside the source, where it is not followed."
+    raise BadFile(header.path, cause, "Put it beside the header, and name it there without a folder.")
+
+
+def numbers_in(text: str, count: int, field: str) -> list[float]:
+    """The `count` numbers of a header's field."""
+    numbers = [float(word) for word in text.replace(",", " ").split()]
+    if len(numbers) != count:
+        raise ValueError(f"its {field} has {len(numbers)} numbers, not {count}")
+    return numbers
+
+
+def numbers_text(numbers: Array, separator: str = " ") -> str:
+    return separator.join(repr(float(number)).removesuffix(".0") for number in numbers.flat)

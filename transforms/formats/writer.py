@@ -1,0 +1,61 @@
+"""What a format provides to `restore`: a label as the bytes of a file."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from voxelbeam.geometry import Grid
+from voxelbeam.transforms.formats import marks
+from voxelbeam.transforms.formats.affines import unit_of
+from voxelbeam.transforms.voxels.arrays import Array
+
+
+@dataclass(frozen=True)
+class RestoredLabel:
+    """A label on its source's grid, and what is known of that source."""
+
+    case_id: str
+    voxels: Array
+    """The source's own values, as integers `[k, j, i]`."""
+    grid: Grid
+    names: Mapping[int, str] = field(default_factory=dict)
+    """The name of each class but the background, by its value in `voxels`."""
+    has_structures: bool = False
+    """Whether the classes were made of named structures."""
+    has_source_format: bool = False
+    """Whether it is written in the format that its source's is restored as."""
+    header: Mapping[str, Any] = field(default_factory=dict)
+    """The source's `Scan.header`, if it has its source's format and the dataset has kept that."""
+    has_source_label: bool = False
+    """Whether that source is a label file. Otherwise it is the case's first image."""
+    masks: int = 0
+    """How many masks the source's label is made of, if it is not stored as indices."""
+    files: tuple[str, ...] = ()
+    """Where the case's files lay when the dataset was built, as `CaseRow.files`."""
+    dataset: str = "0" * 16
+
+    @property
+    def axes(self) -> int:
+        """2 for one slice whose source has two axes, or says nothing of a third; otherwise 3."""
+        return 2 if self.grid.shape[0] == 1 and (self.header.get("axes") == 2 or not self.grid.affine) else 3
+
+    @property
+    def unit(self) -> float:
+        """The millimetres in a unit of the coordinates to write: the source's own in its format, and else 1."""
+        return unit_of(self.grid) if self.has_source_format else 1.0
+
+    def mark(self, rest: bytes) -> bytes:
+        """The comment that a file must have within its first 256 bytes. `rest` is the file after it."""
+        return marks.mark(self.dataset, rest)
+
+
+@dataclass(frozen=True)
+class Writer:
+    name: str
+    """What `restore --format` calls it."""
+    suffix: str | Callable[[RestoredLabel], str]
+    encode: Callable[[RestoredLabel], bytes]
+    """Raises `BadFile` for a label that the format cannot hold."""
+
+    def suffix_for(self, label: RestoredLabel) -> str:
+        return self.suffix if isinstance(self.suffix, str) else self.suffix(label)

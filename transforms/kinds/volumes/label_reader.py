@@ -1,0 +1,143 @@
+"""A case's label files, of class values or of named structures, as one label on the case's grid."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from voxelbeam.errors import BadFile, plural, some
+from voxelbeam.transforms.formats.scan import Scan
+from voxelbeam.transforms.kinds.volumes.faults import Faults
+from voxelbeam.transforms.kinds.volumes.placement import CaseGrid, Placement
+from voxelbeam.transforms.kinds.volumes.structures import StructureLabel, read_mask, structures_of
+from voxelbeam.transforms.kinds.volumes.volume import Volume
+from voxelbeam.transforms.model.case import Case
+from voxelbeam.transforms.model.job import Job
+from voxelbeam.transforms.voxels.alignment import Alignment
+from voxelbeam.transforms.voxels.arrays import Array
+from voxelbeam.transforms.voxels.labels import ClassMap, is_foreground, to_classes
+from voxelbeam.transforms.voxels.orientation import (
+    in_millimetres,
+    inverse,
+    orient_in_place,
+)
+from voxelbeam.transforms.voxels.resampler import resample_label
+
+
+class LabelReader:
+    """Gives a volume its label, with the facts and the warnings that go with it."""
+
+    def __init__(self, volume: Volume, grid: CaseGrid, job: Job) -> None:
+        self._volume, self._grid, self._job = volume, grid, job
+
+    def read(self, case: Case, labels: Sequence[Scan], faults: Faults) -> None:
+        """Read the case's open `labels`. A faulty one raises `BadFile`, or is added to `faults`."""
+        if self._job.recipe.classes or any(map(structures_of, labels)):
+            self._add_structures(labels, faults)
+        else:
+            self._add_values(labels, case.label_map)
+        self._volume.source = self._volume.source.model_copy(update={"masks": self._volume.masks})
+
+    def _add_values(self, labels: Sequence[Scan], layout_map: dict[int, int]) -> None:
+        scan, *others = labels
+        if others:
+            cause = f"The case has several label files of class values: also {some(o.path for o in others)}."
+            raise BadFile(scan.path, cause, "Keep one of them.")
+        placement, volume, recipe = self._grid.place(scan), self._volume, self._job.recipe
+        label_map = layout_map | (recipe.label_map or {})
+        values, declared = scan.read_label(), self._job.classes.names
+        ignored = () if recipe.ignore_label is None else (recipe.ignore_label,)
+        label_map = scan.implied_classes({*label_map, *declared, *ignored}) | label_map
+        label = to_classes(values, scan.path, label_map, declared, recipe.ignore_label)
+        del values  # They may be of a wider type than the label.
+        self._check_unmerged(scan, label, layout_map)
+        volume.masks, volume.overlap_voxels = scan.masks, scan.overlap_voxels
+        self._set_label(label, placement)
+
+    def _check_unmerged(self, scan: Scan, label: ClassMap, layout_map: dict[int, int]) -> None:
+        """A layout renumbers a class, as BraTS's 4 becomes 3. Only the user may merge two."""
+        asked = self._job.recipe.label_map or {}
+        for value, index in layout_map.items():
+            is_merged = index != value and label.classes.get(value) == label.classes.get(index) == index
+            if index and is_merged and value not in asked:
+                cause = f"It has both {index} and {value}, and this layout takes {value} to mean {index}."
+                remedy = (
+                    f"Keep them apart with --layout folders, or merge them with --label-map {value}:{index}."
+                )
+                raise BadFile(scan.path, cause, remedy)
+
+    def _add_structures(self, labels: Sequence[Scan], faults: Faults) -> None:
+        grid, volume, recipe = self._grid, self._volume, self._job.recipe
+        drawing = StructureLabel(
+            grid.reference.grid.shape, recipe.classes or {}, recipe.ignore_label is not None
+        )
+        for scan in labels:
+            with faults:
+                self._check_named(scan)
+                wanted = drawing.wanted(scan)
+                if wanted and scan.source.structure:
+                    marked, ignored = read_mask(scan, recipe.ignore_label)
+                    is_marked = bool(marked.any())
+                    drawing.draw(wanted[scan.source.structure], self._on_reference(marked, scan), is_marked)
+                    if ignored is not None:
+                        drawing.ignore(self._on_reference(ignored, scan, is_class=False))
+                elif wanted:
+                    for name, mask in scan.read_structures(in_millimetres(grid.reference.grid), wanted):
+                        drawing.draw(wanted[name], mask)
+        if self._job.inherited.labels and self._job.inherited.takes_all_structures and not faults:
+            drawing.check_not_renamed(labels)
+        label, volume.overlap_voxels, warnings = drawing.finish()
+        volume.warnings |= warnings
+        volume.is_costly |= len(labels) > 1
+        self._set_label(label, Placement(grid.axes, grid.oriented))
+
+    def _check_named(self, scan: Scan) -> None:
+        recipe = self._job.recipe
+        if not structures_of(scan):
+            cause = "It holds class values, and names no structure that --classes could match."
+            remedy = (
+                "Leave out --classes, and choose among its values with --label-map."
+                if self._job.asked.classes
+                else "Other labels of this dataset name their structures. Save all of them in one way."
+            )
+            raise BadFile(scan.path, cause, remedy)
+        if recipe.label_map:
+            cause = "It names its structures, and has no values that --label-map could change."
+            raise BadFile(scan.path, cause, "Choose and merge them with --classes.")
+        # One that is only taken over from an earlier dataset has nothing to mark here.
+        if self._job.asked.ignore_label is not None and not scan.source.structure:
+            cause = f"It names its structures, and has no value {recipe.ignore_label} to ignore."
+            raise BadFile(scan.path, cause, "Leave out --ignore-label, or export the label as class values.")
+
+    def _on_reference(self, mask: Array, scan: Scan, is_class: bool = True) -> Array:
+        """A mask file's voxels on the reference file's own grid."""
+        grid = self._grid
+        placement = grid.place(scan)
+        if placement.axes == grid.axes and not placement.needs_aligning:
+            return mask
+        mask = orient_in_place(mask, placement.axes)
+        if placement.needs_aligning:
+            if is_class:
+                self._note_outside(mask, placement, None, f" of {scan.source.structure}")
+            mask = Alignment(placement.grid, grid.oriented).label(mask)
+        return orient_in_place(mask, inverse(grid.axes))
+
+    def _set_label(self, label: ClassMap, placement: Placement) -> None:
+        grid, volume = self._grid, self._volume
+        volume.label_values, volume.source_voxels = label.classes, label.counts
+        oriented = volume.voxels.label = orient_in_place(label.voxels, placement.axes)
+        if placement.needs_aligning:
+            self._note_outside(oriented, placement, volume.voxels.ignored(self._job))
+            volume.voxels.label = Alignment(placement.grid, grid.stored).label(oriented)
+        else:
+            volume.voxels.label = resample_label(oriented, grid.oriented, grid.stored)
+        if volume.voxels.label is not oriented:
+            volume.label_step = "aligning" if placement.needs_aligning else "resampling"
+
+    def _note_outside(self, label: Array, placement: Placement, ignored: int | None, whose: str = "") -> None:
+        backwards = Alignment(self._grid.oriented, placement.grid)
+        outside = sum(
+            int(np.count_nonzero(is_foreground(plane, ignored) & backwards.outside(depth)))
+            for depth, plane in enumerate(label)
+        )
+        if outside:
+            self._volume.warn("label_outside", f"{plural(outside, 'voxel')}{whose}")

@@ -1,0 +1,167 @@
+"""The first pass over a volume: its box, its statistics and its classes."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from voxelbeam.errors import BadFile, some
+from voxelbeam.geometry import EMPTY_BOX, Box
+from voxelbeam.manifest import Scaling
+from voxelbeam.transforms.kinds.memory import alone_if_refused
+from voxelbeam.transforms.kinds.volumes import contrast, kept_voxels
+from voxelbeam.transforms.kinds.volumes.reader import open_volume
+from voxelbeam.transforms.kinds.volumes.volume import Volume, class_name
+from voxelbeam.transforms.model.case import Case
+from voxelbeam.transforms.model.job import ChannelSpec, Job
+from voxelbeam.transforms.model.summary import ChannelSummary, Summary
+from voxelbeam.transforms.statistics.histogram import Histogram
+from voxelbeam.transforms.statistics.moments import Moments
+from voxelbeam.transforms.voxels.arrays import SLAB_VOXELS, Array, every_value, is_16_bit, nonzero_box, slabs
+from voxelbeam.transforms.voxels.labels import count_classes, foreground_box, is_foreground
+from voxelbeam.transforms.voxels.normaliser import Normaliser
+from voxelbeam.transforms.voxels.packed_masks import split_at
+
+
+def summarise(case: Case, job: Job) -> Summary:
+    """What the plan needs to know of a case. Raises `BadFile` or `FaultyCases` if it is faulty."""
+
+    def attempt(alone: bool) -> Summary:
+        with open_volume(case, job, alone) as volume:
+            summary = _summary(case, volume, job)
+            if volume.is_costly and not case.stored:
+                kept_voxels.keep(case, summary.digest, volume.voxels, job)
+        return summary
+
+    return alone_if_refused(attempt)
+
+
+def _summary(case: Case, volume: Volume, job: Job) -> Summary:
+    label, ignored = volume.voxels.label, volume.voxels.ignored(job)
+    window = job.window(volume.grid.shape) & Box.whole(volume.grid.shape)
+    label_box, label_voxels, cut = EMPTY_BOX, None, 0
+    if label is not None:
+        _check_classes(case, volume, job)
+        label_box, label_voxels, cut = _count_label(volume, label, window, job)
+
+    box, channels, histograms = label_box, [], []
+    for spec, channel in zip(job.channels, volume.voxels.channels, strict=True):
+        own_box = nonzero_box(channel) & window
+        box |= own_box
+        inner = channel[own_box.slices()]
+        if spec.mask != "label":
+            moments, histogram = _measure_nonzero(inner, job), Histogram()
+        elif label is not None and label_voxels:
+            parts = _labelled(channel[label_box.slices()], label[label_box.slices()], ignored)
+            moments, histogram = _measure_labelled(parts, sum(label_voxels.values()), channel, spec, job)
+        else:
+            moments, histogram = Moments(), Histogram()
+        channels.append(_channel_summary(case, inner, own_box != window, moments, spec, job))
+        histograms.append(histogram)
+
+    within, beyond = (0, "") if label is None or ignored is None else split_at(label, ignored, box)
+    return Summary(
+        grid=volume.grid,
+        digest=volume.voxels.digest(),
+        source=volume.source,
+        box=box,
+        channels=tuple(channels),
+        histograms=tuple(histograms),
+        label_voxels=label_voxels,
+        label_voxels_cut=cut,
+        ignored_voxels=within,
+        ignored_beyond=beyond,
+        label_values=volume.label_values,
+        overlap_voxels=volume.overlap_voxels,
+        masks=volume.masks,
+        warnings=volume.warnings,
+    )
+
+
+def _count_label(volume: Volume, label: Array, window: Box, job: Job) -> tuple[Box, dict[int, int], int]:
+    """The box of the foreground within `window`, each class's voxels there, and the voxels outside it."""
+    ignored = volume.voxels.ignored(job)
+
+    def count(box: Box) -> dict[int, int]:
+        return {
+            index: count for index, count in count_classes(label[box.slices()]).items() if index != ignored
+        }
+
+    whole = foreground_box(label, ignored)
+    box = whole & window
+    on_grid = count(whole) if volume.label_step else dict(sorted(volume.source_voxels.items()))
+    stored = on_grid if box == whole else count(box)
+    for index in sorted(volume.source_voxels.keys() - stored.keys()):
+        step = "the crop" if index in on_grid else volume.label_step
+        volume.warn("class_lost", f"{class_name(index, volume.label_values, job)}, to {step}")
+    cut = sum(on_grid.values()) - sum(stored.values())
+    if cut:
+        volume.warn("label_cut", f"{cut} voxels")
+    elif not volume.source_voxels:
+        volume.warn("empty_label", "no foreground")
+    return box, stored, cut
+
+
+def _measure_nonzero(voxels: Array, job: Job) -> Moments:
+    if is_16_bit(voxels) and not job.clip:
+        return Moments.of_nonzero_integers(voxels)
+    parts = (voxels[run] for run in slabs(voxels.shape))
+    return sum((Moments.of(part[part != 0], job.clip) for part in parts), Moments())
+
+
+def _labelled(channel: Array, label: Array, ignored: int | None) -> Iterator[Array]:
+    for run in slabs(label.shape, 4 * SLAB_VOXELS):
+        yield channel[run][is_foreground(label[run], ignored)]
+
+
+def _measure_labelled(
+    parts: Iterator[Array], count: int, channel: Array, spec: ChannelSpec, job: Job
+) -> tuple[Moments, Histogram]:
+    """Of the `count` labelled voxels of `channel`, which come in `parts`."""
+    if is_16_bit(channel) and not job.clip and count > SLAB_VOXELS:
+        values = every_value(channel.dtype)
+        counts = np.zeros(len(values), np.int64)
+        for part in parts:
+            counts += np.bincount(part.view(np.uint16), minlength=len(values))
+        (found,) = counts.nonzero()
+        found = found[values[found].argsort()]
+        histogram = Histogram.of_counts(values[found], counts[found]) if spec.method == "ct" else Histogram()
+        return Moments.of_counts(values[found], counts[found]), histogram
+    voxels, filled = np.empty(count, channel.dtype), 0
+    for part in parts:
+        voxels[filled : filled + part.size] = part
+        filled += part.size
+    return Moments.of(voxels, job.clip), Histogram.of(
+        voxels, job.clip
+    ) if spec.method == "ct" else Histogram()
+
+
+def _channel_summary(
+    case: Case, voxels: Array, has_margin: bool, moments: Moments, spec: ChannelSpec, job: Job
+) -> ChannelSummary:
+    """`voxels` are the channel's without its margin of zeros."""
+    low, high = (0.0, 0.0) if has_margin else (np.inf, -np.inf)
+    for run in slabs(voxels.shape, 4 * SLAB_VOXELS):
+        low, high = min(low, float(voxels[run].min())), max(high, float(voxels[run].max()))
+    # The one scaling that is known by now, so that the case can stay out of the statistics.
+    if spec.method == "none":
+        Normaliser(Scaling(clip=job.clip), job.recipe.dtype).check_fits(case.place, spec.name, low, high)
+    if spec.method == "case" and spec.mask == "label" and not moments.count:
+        cause = "It has no labelled voxel to take its own statistics from."
+        raise BadFile(case.place, cause, "Use --mask nonzero with --normalize case.")
+    return ChannelSummary(
+        moments,
+        low,
+        high,
+        percentiles=contrast.percentiles(voxels) if spec.method == "ct" or job.clip else (),
+        looks_like_ct=not spec.ct and contrast.looks_like_ct(voxels, low),
+    )
+
+
+def _check_classes(case: Case, volume: Volume, job: Job) -> None:
+    known = len(job.inherited.labels)
+    new = [value for value, index in volume.label_values.items() if index >= known]
+    if known and new:
+        cause = f"It has label values that the earlier dataset has no class for: {some(new)}."
+        raise BadFile(
+            case.labels[0].file.path, cause, "Mend the file, or build a new dataset from all cases."
+        )

@@ -1,0 +1,115 @@
+"""A case's one grid, and the way of each of its files onto it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from voxelbeam.errors import BadFile
+from voxelbeam.geometry import Grid, same_spacing, shape_text
+from voxelbeam.manifest import SourceGrid
+from voxelbeam.transforms.formats.scan import Scan
+from voxelbeam.transforms.model.job import Job
+from voxelbeam.transforms.model.limits import check_case_size, check_record_size
+from voxelbeam.transforms.voxels import orientation
+from voxelbeam.transforms.voxels.alignment import Alignment
+from voxelbeam.transforms.voxels.orientation import Axes, in_millimetres, orient_grid, same_place
+from voxelbeam.transforms.voxels.resampler import resampled_grid
+
+_WRONG_FILES = "Check that they belong together."
+
+
+@dataclass(frozen=True)
+class Placement:
+    """How one file lies against the case's grid."""
+
+    axes: Axes
+    grid: Grid
+    """The file's own, after those flips and swaps."""
+    needs_aligning: bool = False
+
+
+class CaseGrid:
+    """The grid of a case's reference file: its first channel's, or that of the channel that `--align` names."""
+
+    def __init__(self, reference: Scan, job: Job) -> None:
+        self.reference, self._job = reference, job
+        self.axes = oriented_axes(reference, reference, job)
+        self.oriented = orient_grid(reference.grid, self.axes)
+        if job.recipe.spacing and not self.oriented.spacing:
+            raise BadFile(
+                reference.path, "It does not state its spacing.", "Leave out --spacing, or use NIfTI."
+            )
+        spacing = job.spacing_for(self.oriented)
+        self.stored = resampled_grid(self.oriented, spacing) if spacing else self.oriented
+        """The oriented grid after any resampling."""
+        if self.stored.shape == (1, 1, 1) != self.oriented.shape:
+            cause = f"It has {self.oriented}, which is a single voxel at {shape_text(spacing or ())} mm."
+            raise BadFile(reference.path, cause, "Check the unit in its header, and any --spacing.")
+        self.is_resampled = not same_spacing(self.stored.spacing, self.oriented.spacing)
+        for shape in (self.oriented.shape, self.stored.shape):
+            check_case_size(reference.path, shape, max(len(job.channels), reference.source.channels))
+        depth, height, width = job.window(self.stored.shape).shape
+        check_record_size(reference.path, height * width * (1 if job.kind == "slices" else depth), job)
+
+    def place(self, scan: Scan) -> Placement:
+        """Raises `BadFile` if the file lies on another grid, and cannot or may not be aligned."""
+        placement = self._nearest_placement(scan)
+        if not placement.needs_aligning:
+            return placement
+        grid, theirs = placement.grid, self.oriented
+        check_case_size(scan.path, grid.shape, scan.source.channels)
+        both = f"in D, H, W it has {grid}, and that has {theirs}."
+        if grid.shape == theirs.shape and str(grid) == str(theirs):
+            both += " Their axes point different ways."
+        if not (_states_position(scan) and _states_position(self.reference)):
+            cause = f"It lies on another grid than {self.reference.path}: {both}"
+            remedy = f"{_WRONG_FILES} --align cannot place a file that does not state its position."
+            raise BadFile(scan.path, cause, remedy)
+        if not Alignment(grid, theirs).covered:
+            cause = f"It does not overlap {self.reference.path}: {both}"
+            remedy = f"{_WRONG_FILES} --align follows their coordinates, so register one to the other first."
+            raise BadFile(scan.path, cause, remedy)
+        if not self._job.recipe.align:
+            channel = self._job.channels[0].name
+            remedy = f"{_WRONG_FILES} If they do, --align {channel} resamples one onto the other."
+            raise BadFile(scan.path, f"It lies on another grid than {self.reference.path}: {both}", remedy)
+        return placement
+
+    def restored_as(self, labels: Sequence[Scan]) -> SourceGrid:
+        """The file that `restore` writes for: the label's if it lies on this grid, and else the reference's."""
+        like = labels[0] if labels else self.reference
+        placement = self._nearest_placement(like)
+        # Structures are drawn on the reference's own axes.
+        if placement.needs_aligning or (like.structures and placement.axes != self.axes):
+            header = self.reference.header if like.source.format == self.reference.source.format else {}
+            return SourceGrid(
+                format=like.source.format, grid=self.reference.grid, axes=self.axes, header=header
+            )
+        grid = like.grid
+        if not same_spacing(placement.grid.spacing, self.oriented.spacing):
+            # It has the image's affine, so it has the image's unit too, whatever it says itself.
+            grid = replace(
+                grid, spacing=orient_grid(self.oriented, orientation.inverse(placement.axes)).spacing
+            )
+        return SourceGrid(format=like.source.format, grid=grid, axes=placement.axes, header=like.header)
+
+    def _nearest_placement(self, scan: Scan) -> Placement:
+        axes = oriented_axes(scan, self.reference, self._job)
+        grid = orient_grid(scan.grid, axes)
+        if same_place(self.oriented, grid):
+            return Placement(axes, grid)
+        axes = orientation.axes_towards(scan.grid, self.oriented)
+        grid = orient_grid(scan.grid, axes)
+        agrees = same_place(self.oriented, grid) or same_place(*map(in_millimetres, (self.oriented, grid)))
+        return Placement(axes, grid, needs_aligning=not agrees)
+
+
+def _states_position(scan: Scan) -> bool:
+    return scan.grid.affine is not None and "no_affine" not in scan.warnings
+
+
+def oriented_axes(scan: Scan, reference: Scan, job: Job) -> Axes:
+    """The flips and swaps that give a file the recipe's orientation."""
+    target = job.recipe.orientation
+    if target == "keep":
+        target = orientation.code_of(reference.grid.affine)
+    return orientation.axes_between(orientation.code_of(scan.grid.affine), target)

@@ -1,0 +1,163 @@
+"""A case as oriented, resampled and checked arrays. Both passes read through here, so they cannot disagree."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+
+import numpy as np
+
+from voxelbeam.errors import BadFile, FaultyCases, UsageError, plural, some
+from voxelbeam.transforms.formats import open_scan
+from voxelbeam.transforms.formats.scan import Scan
+from voxelbeam.transforms.kinds import memory
+from voxelbeam.transforms.kinds.volumes.faults import Faults
+from voxelbeam.transforms.kinds.volumes.footprint import file_bytes, peak_bytes
+from voxelbeam.transforms.kinds.volumes.label_reader import LabelReader
+from voxelbeam.transforms.kinds.volumes.placement import CaseGrid, oriented_axes
+from voxelbeam.transforms.kinds.volumes.volume import Volume, Voxels
+from voxelbeam.transforms.model.case import Case, Source
+from voxelbeam.transforms.model.job import Job
+from voxelbeam.transforms.model.summary import Probed
+from voxelbeam.transforms.voxels.alignment import Alignment
+from voxelbeam.transforms.voxels.arrays import Array, narrowed
+from voxelbeam.transforms.voxels.orientation import (
+    orient_grid,
+    orient_in_place,
+)
+from voxelbeam.transforms.voxels.resampler import resample_image
+
+_LARGEST_VALUE = float(np.finfo(np.float32).max)
+_LARGE_SHARE = 0.25
+
+
+def probe(case: Case, job: Job) -> Probed:
+    """A case's oriented spacing and its structures' names. A fault is left for the survey."""
+    with ExitStack() as files:
+        images = _open_all([_reference_source(case, job)] if case.images else [], job, files, Faults())
+        grids = [orient_grid(scan.grid, oriented_axes(scan, scan, job)) for scan in images]
+        names = []
+        for source in case.labels if job.has_structures else ():
+            if source.structure:
+                names.append(source.structure)
+                continue
+            names += [name for scan in _open_all([source], job, files, Faults()) for name in scan.structures]
+        return Probed(grids[0].spacing if grids else None, tuple(names))
+
+
+@contextmanager
+def open_volume(case: Case, job: Job, alone: bool = False) -> Iterator[Volume]:
+    """The case in memory, for which room is held until the block ends: all the room there is, if `alone`.
+
+    Raises `FaultyCases` with the faults of all of the case's files, or `memory.TooLarge`.
+    """
+    faults = Faults(case.faults)
+    with ExitStack() as room:
+        with ExitStack() as files:
+            # Older records have no header, and are read as they are opened.
+            with memory.reserved(case.place, case.size if alone else 0, alone):
+                images = _open_all(case.images, job, files, faults)
+                holds_label = case.images == case.labels  # As an older record does, which is then read once.
+                labels = images if holds_label else _open_all(case.labels, job, files, faults)
+            grid = None
+            if images or labels:
+                wanted = _reference_source(case, job) if images else None
+                reference = next((scan for scan in images if scan.source is wanted), (images or labels)[0])
+                for scan in (*images, *labels):
+                    scan.take_spacing_from(reference)
+                with faults:
+                    grid = CaseGrid(reference, job)
+            if grid:
+                largest = max(images or labels, key=file_bytes).path
+                room.enter_context(memory.reserved(largest, peak_bytes(images, labels, grid), alone))
+                volume = _read(case, images, labels, grid, job, faults)
+        if faults:
+            raise FaultyCases(list(dict.fromkeys(faults)))
+        yield volume
+
+
+def _read(
+    case: Case, images: Sequence[Scan], labels: Sequence[Scan], grid: CaseGrid, job: Job, faults: Faults
+) -> Volume:
+    volume = Volume(Voxels(grid.stored.shape), grid.stored, grid.restored_as(labels))
+    for scan in images:
+        with faults:
+            _add_image(volume, scan, grid, job)
+    if labels:
+        with faults:
+            LabelReader(volume, grid, job).read(case, labels, faults)
+    for scan in (*images, *labels):
+        volume.warnings |= scan.warnings
+    stated = {fact for scan in (*images, *labels) for fact in scan.provenance.items() if fact[1]}
+    for noun, count in sorted(Counter(noun for noun, _ in stated).items()):
+        if count > 1:
+            volume.warn("unrelated_files", f"{count} {noun}")
+    return volume
+
+
+def _add_image(volume: Volume, scan: Scan, grid: CaseGrid, job: Job) -> None:
+    placement = grid.place(scan)
+    if scan.channels != scan.source.channels:
+        cause = f"It holds {plural(scan.channels, 'volume')}, not {scan.source.channels}"
+        cause += ": it may be a time series." if scan.source.channels == 1 else "."
+        raise BadFile(scan.path, cause, "Give one volume for each channel, in the layout's form.")
+    channels = scan.read_image()
+    channels = _checked([channels[index] for index in scan.source.take], scan.path)
+    while channels:  # Each is let go of as soon as it has been used.
+        oriented = orient_in_place(channels.pop(0), placement.axes)
+        if placement.needs_aligning:
+            spec, alignment = (
+                job.channels[len(volume.voxels.channels)],
+                Alignment(placement.grid, grid.stored),
+            )
+            if (uncovered := 1 - alignment.covered) > _LARGE_SHARE:
+                volume.warn("uncovered", f"{spec.name} lacks {uncovered:.0%}")
+            channel = alignment.image(oriented, spec.fill)
+        else:
+            channel = resample_image(oriented, grid.oriented, grid.stored)
+        volume.is_costly |= channel is not oriented or scan.is_costly
+        volume.voxels.channels.append(channel)
+
+
+def _reference_source(case: Case, job: Job) -> Source:
+    """The image that holds the channel that `--align` names, or else the first."""
+    if not job.recipe.align:
+        return case.images[0]
+    names = [spec.name.casefold() for spec in job.channels]
+    if job.recipe.align.casefold() not in names:
+        channels = some((spec.name for spec in job.channels), 20)
+        raise UsageError(f"--align {job.recipe.align}: there is no such channel. Choose one of {channels}.")
+    sources = [source for source in case.images for _ in source.take]
+    # A case that lacks a file is faulty anyway.
+    return sources[names.index(job.recipe.align.casefold()) if len(sources) == len(names) else 0]
+
+
+def _open_all(sources: Iterable[Source], job: Job, files: ExitStack, faults: Faults) -> list[Scan]:
+    scans = []
+    for source in sources:
+        with faults:
+            scans.append(open_scan(source, files, job.recipe))
+    return scans
+
+
+def _checked(channels: list[Array], path: str) -> list[Array]:
+    checked, blank = [], True
+    for channel in channels:
+        # The middle plane nearly always shows that int16 data is not blank, without a full pass.
+        if channel.dtype == np.int16 and channel[len(channel) // 2].any():
+            checked.append(channel)
+            blank = False
+            continue
+        low, high = float(channel.min()), float(channel.max())
+        if not np.isfinite([low, high]).all():
+            count = sum(np.count_nonzero(~np.isfinite(other)) for other in channels)
+            cause = f"It has {plural(int(count), 'voxel')} of NaN or infinity."
+            raise BadFile(path, cause, "Replace them, with 0 for background.")
+        if max(-low, high) > _LARGEST_VALUE:
+            cause = f"It has the value {max(low, high, key=abs):.3g}, which no --dtype can hold."
+            raise BadFile(path, cause, "Scale the image down.")
+        checked.append(narrowed(channel, low, high))
+        blank &= low == high == 0
+    if blank:
+        cause = f"All of its {plural(channels[0].size, 'voxel')} are zero."
+        raise BadFile(path, cause, "Export the scan again, or take the case out.")
+    return checked

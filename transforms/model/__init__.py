@@ -1,0 +1,1 @@
+"""The small values that Beam moves: references to files, summaries and tasks."""

@@ -1,0 +1,145 @@
+"""The warnings that a case can carry. Its row holds the kind and a detail; the dataset says each kind once."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class WarningKind:
+    message: str
+    """The cause and the remedy. It may name `{crop}`, `{cut}` and `{overlap}`."""
+    with_details: bool = False
+    """Whether the first cases are shown with their details, such as the class that each has lost."""
+
+
+# The gravest first.
+WARNING_KINDS = {
+    "duplicate_across_splits": WarningKind(
+        "Cases in different splits have the same voxels, so validation will flatter "
+        "the model. Take the copies out, or tie them together with --subject."
+    ),
+    "duplicate": WarningKind("Some cases have the same voxels as another."),
+    "unrelated_files": WarningKind(
+        "Some cases' DICOM files name different patients or frames of reference. Check that they belong together.",
+        with_details=True,
+    ),
+    "class_lost": WarningKind(
+        "Some cases lose a whole class. Keep it with a finer --spacing, a wider --crop, or another order of "
+        "--classes.",
+        with_details=True,
+    ),
+    "contrast_lost": WarningKind(
+        "The clip leaves some cases few grey levels. Check that they are the same kind of scan as the others, "
+        "in the same unit, and check any --clip.",
+        with_details=True,
+    ),
+    "other_scale": WarningKind(
+        "Some cases' values are on another scale than the earlier dataset's, and stay so when stored. Check their "
+        "unit. If scanners differ that much, build the earlier dataset with --normalize case.",
+        with_details=True,
+    ),
+    "other_axes": WarningKind(
+        "--orientation keep stores some cases flipped or turned against the others. Build the first dataset "
+        "with an --orientation such as LPS.",
+        with_details=True,
+    ),
+    "label_outside": WarningKind(
+        "Some labels reach outside the --align channel, and are cut there. Check that they belong to it.",
+        with_details=True,
+    ),
+    "uncovered": WarningKind(
+        "Some files cover only part of the --align channel's grid, and the rest is filled as background. "
+        "Check them in the report, or align to the smaller channel.",
+        with_details=True,
+    ),
+    "unnamed_ct": WarningKind(
+        "A channel looks like a CT, but is not named so and is not normalised as one. Use --normalize ct.",
+        with_details=True,
+    ),
+    "picture_is_scan": WarningKind(
+        "Some pictures have 16 bits or several pages, and an image collection loads 8 bits of the first page. "
+        "To keep all, build them as scans, with --layout pairs --truth none.",
+        with_details=True,
+    ),
+    "class_absent": WarningKind(
+        "Some cases lack a class, so all of it counts as background there. If it has another name, add that "
+        "to --classes, as in 'tumour=GTV*|Mass'.",
+        with_details=True,
+    ),
+    "unmatched_structures": WarningKind(
+        "Some structures match no pattern of --classes, and are left out.", with_details=True
+    ),
+    "structures_overlap": WarningKind(
+        "Some structures overlap. The class that comes later in --classes is kept.", with_details=True
+    ),
+    "changed_case": WarningKind(
+        "Some cases that the dataset holds have changed or become faulty in the source. The dataset keeps them as "
+        "they were. To take the changes in, build it again with --overwrite.",
+        with_details=True,
+    ),
+    "flattened": WarningKind(
+        "Global normalising leaves some cases with a std under 0.1, and so with few grey levels in "
+        "bfloat16: their scanners' scales differ. Use --normalize case."
+    ),
+    "label_cut": WarningKind("--crop {crop} cuts off {cut:,} label voxels. Widen it, or use --crop global."),
+    "own_box": WarningKind(
+        "Some cases reach outside the earlier dataset's box, or lie on another grid. Each has its own "
+        "box, so that no tissue is cut."
+    ),
+    "empty_label": WarningKind("Some label files have no foreground. Check them, and any --label-map."),
+    "overlap": WarningKind("Masks overlap in {overlap:,} voxels. The lowest class is kept."),
+    "other_shape": WarningKind(
+        "Some cases differ in shape from most, and the crop is {crop}. Check that they are whole scans of "
+        "one kind. If they differ in resolution, use --spacing."
+    ),
+    "other_spacing": WarningKind(
+        "Cases differ in spacing, and the crop is {crop}. Use --spacing median to resample them."
+    ),
+    "slice_axis": WarningKind(
+        "The shape of some HDF5 files suggests that their slices lie along another axis. Check --slice-axis.",
+        with_details=True,
+    ),
+    "segments_outside": WarningKind(
+        "Some segments reach outside their scan, and are cut there. Check that they were drawn on it.",
+        with_details=True,
+    ),
+    "lossy_mask": WarningKind(
+        "Some masks are JPEG, which blurs their edges. Grey from 128 up counts as marked."
+    ),
+    "exif_turned": WarningKind(
+        "Some pictures are turned upright, as their EXIF data asks. Check that their masks were drawn that way."
+    ),
+    "transparency": WarningKind("Some images are partly transparent. Their alpha channel is not stored."),
+    "pixdim_spacing": WarningKind(
+        "Some files have an sform of unit lengths beside another pixdim. pixdim gives the spacing.",
+        with_details=True,
+    ),
+    "no_orientation": WarningKind(
+        "Some files do not say where their axes point in the patient. They are taken as LPS, as ITK takes them."
+    ),
+    "uneven_slices": WarningKind(
+        "Some series lack slices or have uneven gaps. They are interpolated from their slices' true positions.",
+        with_details=True,
+    ),
+    "structure_missed": WarningKind(
+        "Some structures cover no voxel of their image: they lie outside it, or between its voxels' centres.",
+        with_details=True,
+    ),
+    "sparse_contours": WarningKind(
+        "Some ROIs skip every other slice or more, so their labels are striped. Interpolate them where they were "
+        "drawn, or build the series that they were drawn on.",
+        with_details=True,
+    ),
+    "open_contours": WarningKind(
+        "Some ROIs have contours that are not closed, which enclose nothing and are left out.",
+        with_details=True,
+    ),
+    "gantry_tilt": WarningKind(
+        "Some series have a gantry tilt. It stays in their affines, so their stored voxels are sheared.",
+        with_details=True,
+    ),
+    "padding_in_tissue": WarningKind(
+        "Some CTs give as their padding a value that tissue has too. Such pixels are kept as they are."
+    ),
+    "forms_disagree": WarningKind("Some files' qform and sform disagree. The sform is used."),
+    "no_affine": WarningKind("Some files set neither qform nor sform, so their orientation is a guess."),
+}

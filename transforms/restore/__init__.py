@@ -1,0 +1,1 @@
+"""Predictions, back on the grids of their source files."""

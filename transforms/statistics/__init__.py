@@ -1,0 +1,1 @@
+"""Sums and counts that merge exactly, in any order."""

@@ -1,0 +1,1 @@
+"""One plain function for each box of the graph. None knows of Beam."""

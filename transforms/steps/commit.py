@@ -1,0 +1,144 @@
+"""The last step: put the manifest in place, and only then delete what nothing names any more."""
+
+import json
+import re
+from collections.abc import Iterable, Mapping
+
+from voxelbeam import storage
+from voxelbeam.errors import DataError, StorageError, some
+from voxelbeam.manifest import MANIFEST, Manifest, all_shards, parse_manifest
+from voxelbeam.storage import Entry, Stored
+from voxelbeam.transforms.model.job import Job
+from voxelbeam.transforms.steps.rows import join_rows
+from voxelbeam.transforms.steps.work_dir import WORK, WorkDir, write_lines
+
+_FINGERPRINT = re.compile(r"[0-9a-f]{16}")
+_OUR_DATA = re.compile(r"cases\.jsonl|\w+-\d{5,}-of-\d{5,}\.tfrecord|\..+\.partial")
+
+
+def current_manifest(out: str) -> tuple[Manifest | None, str | None]:
+    """The dataset at OUT, if there is one, and the token by which it may be replaced."""
+    path = storage.join(out, MANIFEST)
+    found = storage.snapshot(path)
+    return (parse_manifest(found.data, path), found.token) if found else (None, None)
+
+
+def lost_race(out: str) -> DataError:
+    return DataError(
+        f"Another build finished first at {out}, and its dataset stands. "
+        "Run this command again, with --overwrite or --append, or choose another --out."
+    )
+
+
+def commit(job: Job, written: Mapping[str, Stored]) -> None:
+    """Safe to repeat: finding its own manifest is success."""
+    work_dir = WorkDir(job.out, job.fingerprint)
+    current, token = current_manifest(job.out)
+    if current and current.fingerprint == job.fingerprint:
+        _check_matching(job, current, written)
+        if not storage.stat(storage.join(job.out, current.cases)):
+            join_rows(job, written)
+        delete_surveys(job.out)
+    elif job.only_if_changed and token == job.replaces and not written:
+        delete_surveys(job.out)  # The plan has found every case as it was.
+    elif token != job.replaces or not _publish(job, written, current):
+        tidy(work_dir, running=True)  # The launcher may not be there to do it.
+        raise lost_race(job.out)
+    tidy(work_dir, running=True)
+
+
+def delete_surveys(out: str) -> None:
+    storage.delete(out, [entry.path for entry in storage.walk(WorkDir(out, "").surveys)])
+
+
+def unfinished_builds(out: str) -> list[WorkDir]:
+    """Those that have left files at OUT: killed, failed, or still running."""
+    work = storage.join(out, WORK)
+    folders = {entry.path.removeprefix(work + "/").partition("/")[0] for entry in storage.walk(work)}
+    return [WorkDir(out, name) for name in sorted(folders) if _FINGERPRINT.fullmatch(name)]
+
+
+def data_files(work_dir: WorkDir) -> list[Entry]:
+    """The shards and rows that a build has written, without any file that someone else has put among them."""
+    folder = storage.join(work_dir.out, f"data-{work_dir.fingerprint}")
+    return [
+        entry for entry in storage.walk(folder) if _OUR_DATA.fullmatch(entry.path.removeprefix(folder + "/"))
+    ]
+
+
+def tidy(work_dir: WorkDir, *, running: bool = False) -> None:
+    """Delete what a build has made obsolete, or left behind, and the manifest at OUT does not name.
+
+    A job that is still `running` keeps its runner's files: a worker that starts late installs from them.
+    """
+    out = work_dir.out
+    doomed = {entry.path for entry in data_files(work_dir)}
+    own = {entry.path for entry in storage.walk(work_dir.folder)}
+    obsolete = storage.snapshot(work_dir.obsolete)
+    current, _ = current_manifest(out)
+    # Only a winner's list holds: a loser's may name the files of a build that can still win.
+    if obsolete and current and current.fingerprint == work_dir.fingerprint:
+        doomed |= {storage.join(out, json.loads(line)) for line in obsolete.data.splitlines()}
+    storage.delete(out, doomed - own - {storage.join(out, path) for path in _named(current)})
+    storage.delete(out, [path for path in own if not (running and path.startswith(work_dir.runner + "/"))])
+
+
+def _publish(job: Job, written: Mapping[str, Stored], old: Manifest | None) -> bool:
+    """Whether this build's manifest is now the one at OUT, by this call or by a twin of it."""
+    work_dir = WorkDir(job.out, job.fingerprint)
+    try:
+        manifest = _completed(parse_manifest(storage.read(work_dir.draft), work_dir.draft), written)
+        join_rows(job, written)
+        _check_present(job, [*written, manifest.cases])
+        if old:  # The old dataset is about to go, so the new one must outlast a power cut.
+            storage.flush(storage.join(job.out, path) for path in [*written, manifest.cases])
+        write_lines(work_dir.obsolete, str, _obsolete(job.out, old))
+        document = manifest.model_dump_json(indent=1).encode() + b"\n"
+        if storage.swap(storage.join(job.out, MANIFEST), document, job.replaces):
+            return True
+    except StorageError:
+        if current_manifest(job.out)[1] == job.replaces:  # Else a winner has deleted these files.
+            raise
+    winner, _ = current_manifest(job.out)
+    return winner is not None and winner.fingerprint == job.fingerprint
+
+
+def _completed(draft: Manifest, written: Mapping[str, Stored]) -> Manifest:
+    splits = {}
+    for name, split in draft.splits.items():
+        shards = tuple(
+            shard.model_copy(update={"bytes": stored.size, "crc32c": stored.crc32c})
+            if (stored := written.get(shard.path))
+            else shard
+            for shard in split.shards
+        )
+        splits[name] = split.model_copy(update={"shards": shards})
+    return draft.model_copy(update={"splits": splits})
+
+
+def _check_present(job: Job, paths: Iterable[str]) -> None:
+    present = {entry.path for entry in data_files(WorkDir(job.out, job.fingerprint))}
+    if missing := [path for path in paths if storage.join(job.out, path) not in present]:
+        raise StorageError(f"Files vanished from {job.out} during the build: {some(missing)}. Run it again.")
+
+
+def _check_matching(job: Job, manifest: Manifest, written: Mapping[str, Stored]) -> None:
+    """For a build that has filled the gaps in a finished dataset, and kept the shards that were there."""
+    promised = {shard.path: Stored(shard.bytes, shard.crc32c) for shard in all_shards(manifest)}
+    if wrong := [path for path, stored in written.items() if promised.get(path) != stored]:
+        raise DataError(
+            f"These shards of {job.out} do not match its manifest: {some(wrong)}. Delete them and run again. "
+            f"If that does not help, other library versions built it: delete the whole of {job.out} first."
+        )
+
+
+def _obsolete(out: str, old: Manifest | None) -> list[str]:
+    """The old dataset, and all that unfinished builds left: they began before this commit, so cannot win."""
+    files = list(storage.walk(WorkDir(out, "").surveys))
+    for work_dir in unfinished_builds(out):
+        files += [*storage.walk(work_dir.folder), *data_files(work_dir)]
+    return [*_named(old), *(file.path.removeprefix(out + "/") for file in files)]
+
+
+def _named(manifest: Manifest | None) -> list[str]:
+    return [manifest.cases, *(shard.path for shard in all_shards(manifest))] if manifest else []

@@ -1,0 +1,49 @@
+"""What all cases share: the box, each channel's scaling, and the classes."""
+
+from dataclasses import dataclass
+
+from voxelbeam.errors import BadFile, Fault
+from voxelbeam.geometry import Box
+from voxelbeam.manifest import Channel, Label
+from voxelbeam.transforms.model.job import Job
+from voxelbeam.transforms.statistics.totals import Totals
+from voxelbeam.transforms.steps.plan.boxes import Cropping
+from voxelbeam.transforms.steps.plan.channels import fit_channels
+from voxelbeam.transforms.steps.plan.classes import name_classes
+from voxelbeam.transforms.steps.plan.inventory import Inventory, LabelMap
+
+
+@dataclass(frozen=True)
+class Fit:
+    job: Job
+    cropping: Cropping
+    channels: tuple[Channel, ...]
+    labels: tuple[Label, ...]
+    """With no voxels counted yet."""
+    label_values: dict[LabelMap, set[tuple[int, int]]]
+    fault: Fault | None = None
+    """Why no dataset can be made, even by skipping cases."""
+
+    @property
+    def ignores(self) -> bool:
+        return bool(self.labels) and self.job.recipe.ignore_label is not None
+
+    @property
+    def label_dtype(self) -> str | None:
+        if not self.labels:
+            return None
+        # Ignored voxels take the type's highest value.
+        return "uint8" if len(self.labels) + self.ignores <= 256 else "uint16"
+
+
+def fit_dataset(inventory: Inventory, box: Box, totals: Totals, job: Job) -> Fit:
+    cropping = Cropping.choose(job, inventory.shapes, box)
+    stored, scanned = inventory.train_stored, inventory.train_scanned
+    if shared := cropping.shared:
+        stored = shared.voxels * inventory.train_shapes.total()
+        scanned = sum((shared & Box.whole(shape)).voxels * n for shape, n in inventory.train_shapes.items())
+    try:
+        channels = fit_channels(job, totals, stored, scanned)
+    except BadFile as error:
+        return Fit(job, cropping, (), (), {}, error.fault)
+    return Fit(job, cropping, channels, name_classes(job, inventory), inventory.label_values)

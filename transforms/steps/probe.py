@@ -1,0 +1,65 @@
+"""Before the first pass: the options that follow from all cases' headers."""
+
+import glob
+import statistics
+from collections import Counter
+from dataclasses import dataclass, field, replace
+
+from voxelbeam.geometry import Spacing, triple
+from voxelbeam.transforms.kinds import kind_of
+from voxelbeam.transforms.model.job import Job, is_training
+from voxelbeam.transforms.steps.batches import Batch
+
+
+@dataclass
+class Headers:
+    """How often each spacing and each structure's name occurs."""
+
+    train_spacings: Counter[Spacing] = field(default_factory=Counter)
+    other_spacings: Counter[Spacing] = field(default_factory=Counter)
+    structures: Counter[str] = field(default_factory=Counter)
+
+    def add(self, other: "Headers") -> None:
+        self.train_spacings.update(other.train_spacings)
+        self.other_spacings.update(other.other_spacings)
+        self.structures.update(other.structures)
+
+
+def needs_probe(job: Job) -> bool:
+    """Nothing else needs the headers ahead of the voxels: the survey checks them anyway."""
+    return job.recipe.spacing == "median" or (job.has_structures and not job.recipe.classes)
+
+
+def probe_batch(batch: Batch, job: Job) -> Headers:
+    headers = Headers()
+    for case in batch.cases():
+        probed = kind_of(job).probe(case, job)
+        if probed.spacing:
+            (headers.train_spacings if is_training(case.split) else headers.other_spacings)[
+                probed.spacing
+            ] += 1
+        headers.structures.update(probed.structures)
+    return headers
+
+
+def settle(headers: Headers, job: Job) -> Job:
+    """The job with the median spacing and the default classes in its recipe."""
+    settled: dict[str, object] = {}
+    spacings = headers.train_spacings or headers.other_spacings
+    if job.recipe.spacing == "median" and spacings:
+        medians = map(statistics.median, zip(*spacings.elements(), strict=True))
+        settled["spacing"] = triple(float(f"{median:.6g}") for median in medians)
+    if not job.recipe.classes and headers.structures:
+        settled["classes"] = {name: (glob.escape(name),) for name in _distinct_names(headers.structures)}
+    return replace(job, recipe=job.recipe.model_copy(update=settled))
+
+
+def _distinct_names(structures: Counter[str]) -> list[str]:
+    """Sorted. Names that differ only in letter case or spaces are one, under its commonest spelling."""
+    tidied: Counter[str] = Counter()
+    for name, count in structures.items():
+        tidied[" ".join(name.split())] += count
+    spellings: dict[str, str] = {}
+    for name in sorted(filter(None, tidied), key=lambda name: (-tidied[name], name)):
+        spellings.setdefault(name.casefold(), name)
+    return [spellings[key] for key in sorted(spellings)]

@@ -1,0 +1,47 @@
+"""`cases.jsonl`, joined from the rows that the shards' writers have left."""
+
+import posixpath
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+import google_crc32c
+
+from voxelbeam import storage
+from voxelbeam.storage import Stored
+from voxelbeam.transforms.model.job import Job
+from voxelbeam.transforms.steps.plan.shards import split_order
+from voxelbeam.transforms.steps.work_dir import WorkDir
+
+_READ_AT_ONCE = 16
+_PIECE_BYTES = 1 << 20
+
+
+def join_rows(job: Job, shards: Iterable[str]) -> None:
+    """Stream the file out. One that an earlier try left stays only if it is the same."""
+    path = storage.join(job.out, job.data_folder, "cases.jsonl")
+    ordered = sorted(
+        shards, key=lambda shard: (split_order(posixpath.basename(shard).partition("-")[0]), shard)
+    )
+    size = crc = 0
+
+    def counted() -> Iterator[bytes]:
+        nonlocal size, crc
+        for piece in _pieces(job, ordered):
+            size, crc = size + len(piece), google_crc32c.extend(crc, piece)
+            yield piece
+
+    if storage.create(path, counted()) != Stored(size, crc):
+        storage.delete(job.out, [path])
+        storage.create(path, _pieces(job, ordered))
+
+
+def _pieces(job: Job, shards: list[str]) -> Iterator[bytes]:
+    work_dir = WorkDir(job.out, job.fingerprint)
+    if job.append:
+        with storage.open(work_dir.earlier_rows) as stream:
+            yield from iter(lambda: stream.read(_PIECE_BYTES), b"")
+    # Thousands of small files in a bucket are read side by side; a disk's few large ones need no more memory.
+    at_once = _READ_AT_ONCE if storage.is_remote(job.out) else 1
+    with ThreadPoolExecutor(at_once) as pool:
+        for first in range(0, len(shards), at_once):
+            yield from pool.map(storage.read, map(work_dir.rows_of, shards[first : first + at_once]))

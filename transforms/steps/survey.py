@@ -1,0 +1,137 @@
+"""The first pass over a batch of cases. What it learns is cached, so that no case is surveyed twice."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from pydantic import ValidationError
+
+from voxelbeam import storage
+from voxelbeam.errors import BadFile, Fault, FaultyCases, MissingFile
+from voxelbeam.recipe import OPTIONS
+from voxelbeam.transforms.kinds import kind_of
+from voxelbeam.transforms.model.case import Case
+from voxelbeam.transforms.model.job import ARITHMETIC_VERSION, REVISION, Job
+from voxelbeam.transforms.model.packed import Packed, pack
+from voxelbeam.transforms.model.summary import Summary, Surveyed
+from voxelbeam.transforms.steps.batches import Batch
+from voxelbeam.transforms.steps.progress import Tick, tick
+from voxelbeam.transforms.steps.work_dir import WorkDir, parse_line, write_lines
+from voxelbeam.transforms.voxels.orientation import same_place
+
+_LATER_OPTIONS = {name for name, option in OPTIONS.items() if not option.affects_survey}
+_REBUILD = "Give it a new name, or build everything again with --overwrite."
+
+
+@dataclass(frozen=True, slots=True)
+class CachedSummary:
+    """A summary from an earlier try, good for the same files under the same settings."""
+
+    identity: str
+    settings: str
+    summary: Summary
+
+
+class Touched(NamedTuple):
+    """A stored case whose files have changed, and still give the same voxels."""
+
+    identity: str
+    unmatched_structures: str
+    """Its labels may have gained one."""
+
+
+@dataclass
+class SurveyedBatch:
+    number: int
+    sound: list[Surveyed] = field(default_factory=list)
+    faults: list[Fault] = field(default_factory=list)
+    touched: dict[str, Touched] = field(default_factory=dict)
+    """By case, when appending."""
+
+
+@dataclass
+class SurveyCounts:
+    """The job's counters of these names."""
+
+    cases_surveyed: int = 0
+    bytes_surveyed: int = 0
+    cases_faulty: int = 0
+
+
+def read_cache(path: str) -> Iterator[tuple[str, Packed[bytes]]]:
+    """Each cached summary of one file, by its case's identity. What is lost is surveyed again."""
+    with suppress(MissingFile, ValueError, KeyError, TypeError), storage.open(path) as lines:
+        for line in lines:
+            yield json.loads(line)["identity"], pack(line)
+
+
+def survey_batch(
+    batch: Batch, cache: Iterable[Packed[bytes]], job: Job
+) -> tuple[Packed[SurveyedBatch], SurveyCounts]:
+    settings = _settings(job)
+    cached = {item.identity: item.summary for item in _parsed(cache) if item.settings == settings}
+    surveyed, counts, fresh = SurveyedBatch(batch.number), SurveyCounts(), []
+    for case in batch.cases():
+        summary = None if case.faults else cached.get(case.identity)
+        try:
+            if summary is None:
+                counts.cases_surveyed += 1
+                counts.bytes_surveyed += case.size
+                summary = kind_of(job).summarise(case, job)
+                fresh.append(CachedSummary(case.identity, settings, summary))
+            _check_as_stored(case, summary)
+        except (BadFile, FaultyCases) as error:
+            faults = [error.fault] if isinstance(error, BadFile) else error.faults
+            surveyed.faults += [replace(fault, case_id=case.case_id) for fault in faults]
+            counts.cases_faulty += 1
+            tick(job.progress, Tick.FAULTY)
+            continue
+        if case.stored and case.stored.case_id == case.case_id:
+            surveyed.touched[case.case_id] = Touched(
+                case.identity, summary.warnings.get("unmatched_structures", "")
+            )
+        else:
+            surveyed.sound.append(Surveyed(case, summary))
+        tick(job.progress, Tick.SURVEYED)
+    if fresh:
+        name = _digest(settings, *sorted(item.identity for item in fresh))
+        write_lines(
+            storage.join(WorkDir(job.out, job.fingerprint).surveys, f"{name}.jsonl"), CachedSummary, fresh
+        )
+    return pack(surveyed), counts
+
+
+def _parsed(cache: Iterable[Packed[bytes]]) -> Iterator[CachedSummary]:
+    for line in cache:
+        with suppress(ValidationError):
+            yield parse_line(line.unpack(), CachedSummary)
+
+
+def _check_as_stored(case: Case, summary: Summary) -> None:
+    if case.stored is None:
+        return
+    if case.stored.case_id != case.case_id:
+        if case.stored.digest == summary.digest:
+            cause = f"The dataset already holds these files, as the case {case.stored.case_id}."
+            raise BadFile(
+                case.place, cause, "Append only the new files, or build everything again with --overwrite."
+            )
+        return  # A new scan has taken an old one's path.
+    was, now = case.stored.grid, (summary.source.grid if summary.source else None)
+    if was and now and not same_place(was, now):
+        cause = f"The dataset already holds this case, on another grid: it had {was}, and now has {now}."
+        raise BadFile(case.place, cause, _REBUILD)
+    if case.stored.digest != summary.digest:
+        raise BadFile(case.place, "The dataset already holds this case, with other voxels.", _REBUILD)
+
+
+def _settings(job: Job) -> str:
+    recipe = job.recipe.model_dump_json(exclude=_LATER_OPTIONS)
+    return _digest(ARITHMETIC_VERSION, REVISION, recipe, job.channels, job.classes, job.inherited)
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]

@@ -1,0 +1,101 @@
+"""`OUT/.work/`: what an unfinished build keeps between its stages, and for its next try."""
+
+import functools
+import io
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+from typing import Any, TypeVar, cast
+
+from pydantic import TypeAdapter
+
+from voxelbeam import storage
+
+T = TypeVar("T")
+WORK = ".work"
+RUNNER = "runner"
+
+
+@dataclass(frozen=True)
+class WorkDir:
+    out: str
+    fingerprint: str
+
+    @property
+    def surveys(self) -> str:
+        """Shared by all builds at OUT, since mending a case changes the fingerprint."""
+        return storage.join(self.out, WORK, "surveys")
+
+    @property
+    def folder(self) -> str:
+        return storage.join(self.out, WORK, self.fingerprint)
+
+    @property
+    def cases(self) -> str:
+        """The listed cases, which would not fit in a job's graph."""
+        return storage.join(self.folder, "cases.jsonl")
+
+    @property
+    def faults(self) -> str:
+        return storage.join(self.folder, "faults.jsonl")
+
+    @property
+    def draft(self) -> str:
+        """The manifest, with estimates for its shards' sizes and no checksums."""
+        return storage.join(self.folder, "draft.json")
+
+    @property
+    def earlier_rows(self) -> str:
+        """When appending: the dataset's rows so far, with their warnings brought up to date."""
+        return storage.join(self.folder, "rows", "earlier.jsonl")
+
+    def rows_of(self, shard: str) -> str:
+        """The lines of `cases.jsonl` that a shard's writer leaves for the commit."""
+        return storage.join(self.folder, "rows", f"{PurePosixPath(shard).stem}.jsonl")
+
+    @property
+    def kept_voxels(self) -> str:
+        """Resampled voxels, on their way from the first pass to the second."""
+        return storage.join(self.folder, "voxels")
+
+    @property
+    def repairs(self) -> str:
+        """The shards that a finished dataset has lost, each with its cases."""
+        return storage.join(self.folder, "repairs.jsonl")
+
+    @property
+    def stopped(self) -> str:
+        """An empty file, left by a build that has failed: nothing is writing its shards any more."""
+        return storage.join(self.folder, "stopped")
+
+    @property
+    def runner(self) -> str:
+        """The runner's own staging and temporary files."""
+        return storage.join(self.folder, RUNNER)
+
+    @property
+    def obsolete(self) -> str:
+        """The files to delete once the manifest has landed, in case the build is killed just then."""
+        return storage.join(self.folder, "obsolete.jsonl")
+
+
+def write_lines(path: str, kind: type[T], items: Iterable[T]) -> None:
+    dump = _adapter(cast(Hashable, kind)).dump_json
+    lines = io.BytesIO()
+    lines.writelines(dump(item) + b"\n" for item in items)
+    storage.write(path, lines.getvalue())
+
+
+def read_lines(path: str, kind: type[T]) -> Iterator[T]:
+    with storage.open(path) as lines:
+        yield from map(_adapter(cast(Hashable, kind)).validate_json, lines)
+
+
+def parse_line(line: bytes, kind: type[T]) -> T:
+    item: T = _adapter(cast(Hashable, kind)).validate_json(line)
+    return item
+
+
+@functools.cache
+def _adapter(kind: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)

@@ -1,0 +1,54 @@
+"""The second pass: one shard, streamed out case by case. Any write can be repeated."""
+
+from collections.abc import Generator, Iterable, Sequence
+from contextlib import closing, suppress
+
+from voxelbeam import storage
+from voxelbeam.errors import BadFile, DataError, FaultyCases, StorageError
+from voxelbeam.records import gzipped, read_records
+from voxelbeam.storage import Buffer, Stored
+from voxelbeam.transforms.kinds import kind_of
+from voxelbeam.transforms.model.job import Job
+from voxelbeam.transforms.model.packed import Packed
+from voxelbeam.transforms.model.shard_task import CaseTask, ShardTask
+from voxelbeam.transforms.steps.progress import Tick, tick
+from voxelbeam.transforms.steps.work_dir import WorkDir
+
+
+def write_shard(shard: ShardTask, parts: Iterable[Packed[list[CaseTask]]], job: Job) -> Stored:
+    """Write the shard, unless an earlier try has, and leave its cases' rows for the commit."""
+    path = storage.join(job.out, shard.path)
+    cases = sorted((case for part in parts for case in part.unpack()), key=lambda case: case.first_record)
+    if len(cases) != shard.cases:
+        raise DataError(f"The runner gave {path} {len(cases)} cases, and not {shard.cases}. Run it again.")
+    if stored := _whole_shard(path, cases, job):
+        for _ in cases:
+            tick(job.progress, Tick.WRITTEN)
+    else:
+        with closing(_records(cases, job)) as chunks:  # A case that is being encoded holds its memory.
+            stored = storage.create(path, gzipped(chunks) if job.recipe.compression == "gzip" else chunks)
+    if rows := "".join(case.row for case in cases):
+        storage.write(WorkDir(job.out, job.fingerprint).rows_of(shard.path), rows.encode())
+    return stored
+
+
+def _records(cases: Sequence[CaseTask], job: Job) -> Generator[Buffer, None, None]:
+    for case in cases:
+        try:
+            yield from kind_of(job).encode(case, job)
+        except (BadFile, FaultyCases) as error:
+            raise StorageError(f"A file that was sound in the first pass has changed: {error}") from error
+        tick(job.progress, Tick.WRITTEN)
+
+
+def _whole_shard(path: str, cases: Sequence[CaseTask], job: Job) -> Stored | None:
+    """The shard as an earlier try left it, if it is whole."""
+    stored = storage.checksum(path)
+    if stored is None or storage.is_remote(path):
+        return stored
+    # A local shard is not synced before it is named, so a power cut can leave it short or hollow.
+    with suppress(BadFile):
+        if sum(1 for _ in read_records(path, job.recipe.compression)) == sum(case.records for case in cases):
+            return stored
+    storage.delete(job.out, [path])
+    return None

@@ -1,0 +1,1 @@
+"""Plain functions on arrays, which know nothing of files or builds."""
