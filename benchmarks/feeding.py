@@ -23,6 +23,7 @@ class Measurement:
     per_second: float
     per_core_second: float
     peak_bytes: int
+    """What the pipeline adds to the process, without the page cache that it maps."""
 
 
 def in_own_process(allocator: str, function: Callable[..., Measurement], *arguments: Any) -> Measurement:
@@ -32,14 +33,21 @@ def in_own_process(allocator: str, function: Callable[..., Measurement], *argume
         return pool.submit(function, *arguments).result()
 
 
-def measure(dataset: Any, *, batch_size: int, epoch_steps: int, seconds: float) -> Measurement:
-    """Whole epochs after the first, so that no work done ahead into a buffer is counted as free."""
+def measure(
+    dataset: Any, *, batch_size: int, epoch_steps: int, seconds: float, warm_epochs: int = 1
+) -> Measurement:
+    """Whole epochs after the warm-up, so that no work done ahead into a buffer is counted as free."""
     process, done = psutil.Process(), threading.Event()
-    resident = [process.memory_info().rss]
+
+    def own_bytes() -> int:
+        memory = process.memory_info()
+        return memory.rss - getattr(memory, "shared", 0)
+
+    resident = [own_bytes()]
 
     def watch() -> None:
         while not done.wait(0.02):
-            resident.append(process.memory_info().rss)
+            resident.append(own_bytes())
 
     threading.Thread(target=watch, daemon=True).start()
     batches = iter(dataset)
@@ -49,7 +57,8 @@ def measure(dataset: Any, *, batch_size: int, epoch_steps: int, seconds: float) 
             next(batches)
         return epoch_steps * batch_size
 
-    epoch()
+    for _ in range(warm_epochs):
+        epoch()
     count, started, used = 0, time.perf_counter(), time.process_time()
     while time.perf_counter() - started < seconds:
         count += epoch()

@@ -1,13 +1,14 @@
-"""Patches a second from `train_input`, beside the usual hand-written pipeline. Prints a Markdown table.
+"""Patches a second from `train_input`, mapped and streamed, beside the usual pipeline. Prints a Markdown table.
 
     python -m benchmarks.loader
 
 The volumes are synthetic, of the real sizes; a loader's speed does not depend on their values. They take
-about 4 GB in the temporary folder, and are read from the page cache.
+about 6 GB in the temporary folder, and are read from the page cache.
 """
 
 import argparse
 import tempfile
+import warnings
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -18,10 +19,12 @@ import tensorflow as tf
 from benchmarks.feeding import ALLOCATORS, Measurement, in_own_process, measure
 from tests.loaders.datasets import Scan, write_scans
 from voxelbeam import Manifest, loaders
+from voxelbeam.loaders.shards import choice
 from voxelbeam.records import encode_record
 
 KNEE, KNEE_PATCH, KNEE_CLASSES = (160, 384, 384), (32, 288, 288), 7
 BRAIN, BRAIN_PATCH = (143, 174, 145), (128, 128, 128)
+CT = (320, 512, 512)
 BATCH_SIZE, SLICES_BATCH_SIZE = 2, 32
 
 
@@ -30,23 +33,33 @@ class Row:
     title: str
     data: str
     options: dict[str, Any] = field(default_factory=dict)
+    streamed: bool = False
+    """Read as from a bucket, although the files could be mapped."""
 
 
 _KNEE = {"patch": KNEE_PATCH, "labels": "one_hot"}
 _BRAIN = {"patch": BRAIN_PATCH, "augment": ["flip", "intensity"]}
 _EIGHT = {"patches_per_record": 8}
+_CT = {"patch": (128, 128, 128)}
 ROWS = [
     Row("Knee, 32×288×288 one-hot: the usual recipe", "usual"),
     Row("Knee, 32×288×288 one-hot", "knees", _KNEE),
-    Row("Knee, 32×288×288 one-hot, 8 a record", "knees", _KNEE | _EIGHT),
-    Row("Knee, 32×288×288 index, 8 a record", "knees", {"patch": KNEE_PATCH} | _EIGHT),
+    Row("Knee, 32×288×288 index", "knees", {"patch": KNEE_PATCH}),
+    Row("Knee, 32×288×288 one-hot, streamed", "knees", _KNEE, streamed=True),
     Row(
-        "Knee slices, 288² one-hot", "slices", _KNEE | {"patch": (288, 288), "batch_size": SLICES_BATCH_SIZE}
+        "Knee slices, 288² one-hot, streamed",
+        "slices",
+        _KNEE | {"patch": (288, 288), "batch_size": SLICES_BATCH_SIZE},
     ),
     Row("BraTS, 128³, flip and intensity", "brains", _BRAIN),
-    Row("BraTS, 128³, flip and intensity, 8 a record", "brains", _BRAIN | _EIGHT),
+    Row("BraTS, 128³, flip and intensity, streamed", "brains", _BRAIN, streamed=True),
+    Row("BraTS, 128³, flip and intensity, streamed, 8 a record", "brains", _BRAIN | _EIGHT, streamed=True),
     Row("BraTS in bfloat16, 128³, flip and intensity", "brains-bfloat16", _BRAIN),
-    Row("BraTS in bfloat16, 128³, flip and intensity, 8 a record", "brains-bfloat16", _BRAIN | _EIGHT),
+    Row("BraTS, 128³, nnunet", "brains", _BRAIN | {"augment": "nnunet"}),
+    Row("CT, 128³", "ct", _CT),
+    Row("CT, 128³, nnunet", "ct", _CT | {"augment": "nnunet"}),
+    Row("CT, 128³, streamed", "ct", _CT, streamed=True),
+    Row("CT, 128³, streamed, 8 a record", "ct", _CT | _EIGHT, streamed=True),
 ]
 
 
@@ -61,6 +74,9 @@ def write_data(name: str, folder: Path) -> None:
     if name.startswith("brains"):
         dtype = name.partition("-")[2] or "float32"
         write_scans(folder, [synthetic_scan(BRAIN, 4, 4)] * 16, shards=16, dtype=dtype)
+        return
+    if name == "ct":
+        write_scans(folder, [synthetic_scan(CT, 1, 4)] * 4, shards=4)
         return
     knee = synthetic_scan(KNEE, 1, KNEE_CLASSES)
     if name == "usual":
@@ -97,8 +113,15 @@ def run(row: Row, folder: Path, seconds: float) -> Measurement:
         # It works several records ahead, so its warm-up and its rounds are longer than its two files.
         return measure(usual_recipe(folder), batch_size=BATCH_SIZE, epoch_steps=4, seconds=2 * seconds)
     options = {"batch_size": BATCH_SIZE} | row.options
-    train = loaders.train_input(folder, **options)
-    return measure(train(), batch_size=options["batch_size"], epoch_steps=train.steps, seconds=seconds)
+    if row.streamed:
+        choice.MAP_FROM_BYTES = 1 << 60
+        warnings.simplefilter("ignore")
+    train, size = loaders.train_input(folder, **options), options["batch_size"]
+    # XLA compiles a warp for each of a few sizes, as they come up.
+    warm_epochs = -(-64 // (train.steps * size)) if options.get("augment") == "nnunet" else 1
+    return measure(
+        train(), batch_size=size, epoch_steps=train.steps, seconds=seconds, warm_epochs=warm_epochs
+    )
 
 
 def record_bytes(row: Row, folder: Path) -> float:
@@ -115,7 +138,9 @@ def main() -> None:
     parser.add_argument("--only", default="", help="run the rows whose title holds this text")
     options = parser.parse_args()
     print(f"TensorFlow {tf.__version__}, {options.allocator} allocator, shuffle_bytes = 1,074 MB\n")
-    print("| patches | a second | a core-second | × the usual | record, MB | peak memory, MB |")
+    print(
+        "| patches | a second | a core-second | × the usual | record, MB | peak memory without the page cache, MB |"
+    )
     print("|---|--:|--:|--:|--:|--:|")
     usual = None
     with tempfile.TemporaryDirectory() as scratch:

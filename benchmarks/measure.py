@@ -25,6 +25,8 @@ class Measurement:
     seconds: float
     peak_bytes: int
     """The process tree's largest PSS."""
+    runs: tuple[float, ...] = ()
+    """Each run's seconds, where `seconds` is the median of several."""
 
 
 @dataclass(frozen=True)
@@ -48,8 +50,8 @@ def link_cases(data: Path, folder: Path, count: int) -> Path:
     return folder
 
 
-def run(command: Command | Sequence[object], *, watched: bool = False) -> Measurement:
-    """Memory is taken only if `watched`, which costs a tenth of a core."""
+def run(command: Command | Sequence[object], *, watched: bool = False, interval: float = 0.1) -> Measurement:
+    """Memory is taken only if `watched`, every `interval` seconds. Each look costs about 10 ms."""
     command = command if isinstance(command, Command) else Command(command)
     words = [str(word) for word in command.words]
     environment = os.environ | ALLOCATOR | {"NO_GCE_CHECK": "true"} | dict(command.environment or {})
@@ -58,7 +60,7 @@ def run(command: Command | Sequence[object], *, watched: bool = False) -> Measur
 
     def watch(process: psutil.Process) -> None:
         nonlocal peak
-        while not done.wait(0.1):
+        while not done.wait(interval):
             with suppress(psutil.Error):
                 tree = [process, *process.children(recursive=True)]
                 peak = max(peak, sum(member.memory_full_info().pss for member in tree))
@@ -91,7 +93,16 @@ def medians(commands: Mapping[str, Command | Sequence[object]], repeats: int) ->
         for name, command in commands.items():
             times[name].append(run(command).seconds)
             print(f"{name}: {times[name][-1]:.2f} s", file=sys.stderr, flush=True)
-    return {name: Measurement(statistics.median(times[name]), peaks[name]) for name in commands}
+    return {
+        name: Measurement(statistics.median(times[name]), peaks[name], tuple(times[name]))
+        for name in commands
+    }
+
+
+def with_range(values: Sequence[float], form: str = ",.1f", unit: str = "") -> str:
+    """The median, and after it the least and the most."""
+    median = f"{statistics.median(values):{form}}{unit}"
+    return f"{median} ({min(values):{form}} to {max(values):{form}})" if len(values) > 1 else median
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

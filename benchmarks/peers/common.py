@@ -1,8 +1,7 @@
-"""What the peers' scripts share: their call, their cases, a statistics pass, and the timing of patches."""
+"""What the peers' scripts share: their call, their cases, and a statistics pass."""
 
 import argparse
 import json
-import math
 import multiprocessing
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -12,11 +11,8 @@ from typing import Any
 import nibabel
 import numpy as np
 
-from benchmarks.feeding import measure
-
 WORKERS = 2
-PATCH, BATCH_SIZE, PATCHES_A_VOLUME = (128, 128, 128), 2, (1, 8)
-_FEWEST_PATCHES = 48  # In the warm-up and in each round: over the first ones, heaps and buffers still grow.
+_INT16_VALUES = 1 << 16
 
 Case = dict[str, Any]
 """`image`, a path for each channel, and `label`, a path: the form that MONAI takes."""
@@ -28,21 +24,27 @@ class Survey:
     std: np.ndarray
     box: tuple[slice, ...] | None
     """Around every case, if all have one shape."""
+    clip: tuple[float, float] | None = None
+    """For CT, which is not cropped either."""
 
 
 def arguments(description: str | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("source", type=Path, help="a folder in nnU-Net's form")
-    parser.add_argument("out", type=Path)
     parser.add_argument(
-        "--patches", type=Path, metavar="FILE", help="time patches from OUT, and save the rates"
+        "source", nargs="?", type=Path, help="a folder in nnU-Net's form; none to time patches"
     )
-    parser.add_argument("--seconds", type=float, default=4)
+    parser.add_argument("out", nargs="?", type=Path)
+    parser.add_argument("--spacing", type=float, help="resample to this, in mm")
+    parser.add_argument("--for-patches", action="store_true", help="lay the files out for the timed patch")
     return parser.parse_args()
 
 
+def channel_names(source: Path) -> list[str]:
+    return list(json.loads((source / "dataset.json").read_text())["channel_names"].values())
+
+
 def list_cases(source: Path) -> list[Case]:
-    channels = range(len(json.loads((source / "dataset.json").read_text())["channel_names"]))
+    channels = range(len(channel_names(source)))
     names = sorted(path.name.removesuffix(".nii.gz") for path in (source / "labelsTr").iterdir())
     return [
         {
@@ -59,8 +61,11 @@ def in_workers(function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any
         return pool.map(function, items)
 
 
-def survey(cases: list[Case]) -> Survey:
+def survey(source: Path) -> Survey:
     """In tuned NumPy, since neither MONAI nor TorchIO has statistics for each channel of a dataset."""
+    cases = list_cases(source)
+    if channel_names(source) == ["CT"]:
+        return _survey_ct(cases)
     shapes, sums, boxes = zip(*in_workers(_survey_case, cases), strict=True)
     count, total, squares = np.sum(sums, axis=0).T
     mean = total / count
@@ -80,17 +85,22 @@ def _survey_case(case: Case) -> tuple[Any, ...]:
     return voxels.shape, sums, ([side.start for side in box], [side.stop for side in box])
 
 
+def _survey_ct(cases: list[Case]) -> Survey:
+    """nnU-Net's rule, which voxelbeam follows: the labelled voxels' mean, std, and 0.5 and 99.5 percentiles."""
+    counts = np.fft.fftshift(np.sum(in_workers(_count_labelled, cases), axis=0))
+    values = np.arange(_INT16_VALUES) - _INT16_VALUES // 2
+    mean = np.average(values, weights=counts)
+    std = np.sqrt(np.average((values - mean) ** 2, weights=counts))
+    low, high = values[counts.cumsum().searchsorted(counts.sum() * np.array([0.005, 0.995]))].tolist()
+    return Survey(np.array([mean]), np.array([std]), None, (low, high))
+
+
+def _count_labelled(case: Case) -> np.ndarray:
+    """How often each int16 value occurs: from 0 up, and then the negative ones."""
+    image, label = (np.asanyarray(nibabel.load(path).dataobj).T for path in (*case["image"], case["label"]))
+    return np.bincount(image[label != 0].view(np.uint16), minlength=_INT16_VALUES)
+
+
 def box_around(occupied: np.ndarray) -> tuple[slice, ...]:
     shadows = (np.flatnonzero(occupied.any(axis=others)) for others in ((1, 2), (0, 2), (0, 1)))
     return tuple(slice(int(shadow[0]), int(shadow[-1]) + 1) for shadow in shadows)
-
-
-def time_patches(options: argparse.Namespace, batches: Callable[[int], tuple[Iterable[Any], int]]) -> None:
-    """`batches(patches a volume)` gives endless batches, and their size."""
-    cases, rates = len(list_cases(options.source)), []
-    for each in PATCHES_A_VOLUME:
-        endless, size = batches(each)
-        epochs = math.ceil(_FEWEST_PATCHES / (cases * each))
-        steps = math.ceil(epochs * cases * each / size)
-        rates.append(measure(endless, batch_size=size, epoch_steps=steps, seconds=options.seconds).per_second)
-    options.patches.write_text(json.dumps(rates))

@@ -1,24 +1,23 @@
 """Draw patches with `train_input`, timed as the peers' are. It runs in the project's own environment."""
 
-import functools
-from pathlib import Path
 from typing import Any
 
-from benchmarks.peers import common
+from benchmarks.peers import timing
 from voxelbeam import loaders
 
+_AUGMENT = {"": (), "flip and intensity": ["flip", "intensity"], "nnunet": "nnunet"}
 
-def batches(out: Path, each: int) -> tuple[Any, int]:
+
+def batches(request: timing.Request) -> tuple[Any, int]:
     train = loaders.train_input(
-        out,
-        batch_size=common.BATCH_SIZE,
-        patch=common.PATCH,
-        patches_per_record=each,
-        augment=["flip", "intensity"],
+        request.prepared,
+        batch_size=timing.BATCH_SIZE,
+        patch=timing.PATCH,
+        patches_per_record=request.each,
+        augment=_AUGMENT[request.augment],
     )
-    return train(), common.BATCH_SIZE
+    return train(), timing.BATCH_SIZE
 
 
 if __name__ == "__main__":
-    options = common.arguments(__doc__)
-    common.time_patches(options, functools.partial(batches, options.out))
+    timing.serve(workers=batches)
