@@ -2,6 +2,10 @@
 
 import argparse
 import logging
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from voxelbeam.pipelines.execution import Run
 
 
 def add_access_flags(parser: argparse.ArgumentParser) -> None:
@@ -14,6 +18,18 @@ def add_access_flags(parser: argparse.ArgumentParser) -> None:
 def accept_beam_flags(parser: argparse.ArgumentParser) -> None:
     """Let Beam's flags, such as `--runner`, pass. They arrive as `beam_options`, which is None without any."""
     parser.set_defaults(accepts_beam_flags=True)
+
+
+def run_of(arguments: argparse.Namespace, **own: Any) -> "Run":
+    """The `Run` with the flags that this module adds, and the command's `own` options."""
+    from voxelbeam.pipelines.execution import Run
+
+    return Run(
+        arguments.beam_options,
+        anonymous=arguments.anonymous,
+        billing_project=arguments.billing_project,
+        **own,
+    )
 
 
 def silence_logs() -> None:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import tensorflow as tf
 
-from voxelbeam.dataset import checks
+from voxelbeam.dataset.sampling import check_sampling
 from voxelbeam.loaders.volumes import StoredVolume
 from voxelbeam.loaders.window import Window
 
@@ -16,8 +16,7 @@ class PatchPlacement:
     foreground_share: float
 
     def __post_init__(self) -> None:
-        checks.one_of("sampling", self.sampling, ["uniform", "center", "normal"])
-        checks.number("foreground_share", self.foreground_share, most=1)
+        check_sampling(self.sampling, self.foreground_share)
 
     def start(self, volume: StoredVolume, seed: tf.Tensor) -> tf.Tensor:
         """The first voxel of the patch's core."""

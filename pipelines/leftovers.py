@@ -12,7 +12,7 @@ from voxelbeam.transforms.steps.work_dir import WorkDir
 def mark_stopped(work_dir: WorkDir) -> None:
     """Its shards stay for the same command to carry on from, until another finds its dataset up to date."""
     with suppress(StorageError):  # As on a full disk.
-        storage.delete(work_dir.out, [entry.path for entry in storage.walk(work_dir.kept_voxels)])
+        storage.delete_folder(work_dir.out, work_dir.kept_voxels)
         if data_files(work_dir):
             storage.write(work_dir.stopped, b"")
 

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator, Sequence
 from math import prod
 
-import google_crc32c
 import numpy as np
 
 from voxelbeam import storage
@@ -110,15 +109,13 @@ class _Export:
             )
 
     def put(self, path: str, chunks: Sequence[Buffer]) -> None:
-        size = crc = 0
-        for chunk in chunks:
-            size, crc = size + len(chunk), google_crc32c.extend(crc, chunk)
-        receipt = self._receipt(path, Stored(size, crc))
+        stored = Stored.of(chunks)
+        receipt = self._receipt(path, stored)
         self._kept |= {path, receipt}
-        if self._found.get(path) != Stored(size, crc):
+        if self._found.get(path) != stored:
             self._delete([self._prepro, path])
             storage.write(receipt, b"")
-            if storage.create(path, chunks) != Stored(size, crc):
+            if storage.create(path, chunks) != stored:
                 raise DataError(f"Another program wrote {path} just now. Choose another --out_loc.")
 
     def finish(self, prepro: Prepro) -> None:

@@ -22,7 +22,7 @@ def job_folder(parent: str) -> Iterator[str]:
     try:
         yield folder
     finally:
-        storage.delete(parent, [entry.path for entry in storage.walk(folder)])
+        storage.delete_folder(parent, folder)
 
 
 def with_result(run: "Run") -> "Run":

@@ -53,7 +53,7 @@ def shard_problems_by_runner(folder: str, shards: list[Shard], run: Run, watcher
             )
             verdicts = {verdict.shard: verdict.problem for verdict in read_lines(judged, Verdict)}
         finally:
-            storage.delete(root, [entry.path for entry in storage.walk(scratch)])
+            storage.delete_folder(root, scratch)
     problems = (
         verdicts.get(shard.path, f"{folder}/{shard.path} was not read by the job.") for shard in shards
     )

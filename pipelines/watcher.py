@@ -60,6 +60,6 @@ def progress_channel(watcher: Watcher, folder: str) -> Iterator[str]:
         thread.join()
         if is_remote:
             with suppress(StorageError):
-                storage.delete(channel, [entry.path for entry in storage.walk(channel)])
+                storage.delete_folder(channel, channel)
         else:
             shutil.rmtree(channel, ignore_errors=True)

@@ -4,7 +4,7 @@ import argparse
 import time
 
 from voxelbeam.cli.options import add_source_flags, recipe_of
-from voxelbeam.cli.run_options import accept_beam_flags, add_access_flags
+from voxelbeam.cli.run_options import accept_beam_flags, add_access_flags, run_of
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -25,18 +25,15 @@ def run(arguments: argparse.Namespace) -> int:
     from voxelbeam.cli.progress import progress_bars
     from voxelbeam.cli.summary import print_built
     from voxelbeam.pipelines.driver import run_build
-    from voxelbeam.pipelines.execution import Run
 
     recipe = recipe_of(arguments)
-    options = Run(
-        pipeline_options=arguments.beam_options,
+    options = run_of(
+        arguments,
         skip_bad=arguments.skip_bad,
         overwrite=arguments.overwrite,
         append=arguments.append,
         workers=arguments.workers,
         wait=not arguments.no_wait,
-        anonymous=arguments.anonymous,
-        billing_project=arguments.billing_project,
     )
     with progress_bars() as watcher:
         manifest = run_build(arguments.sources, arguments.out, recipe, options, watcher)

@@ -4,7 +4,7 @@ import argparse
 import sys
 
 from voxelbeam.cli.options import add_source_flags, recipe_of
-from voxelbeam.cli.run_options import add_access_flags
+from voxelbeam.cli.run_options import add_access_flags, run_of
 from voxelbeam.errors import FaultyCases, plural
 
 
@@ -18,12 +18,9 @@ def run(arguments: argparse.Namespace) -> int:
     from voxelbeam.cli.progress import progress_bars
     from voxelbeam.cli.summary import describe
     from voxelbeam.pipelines.driver import run_check
-    from voxelbeam.pipelines.execution import Run
 
     recipe = recipe_of(arguments)
-    options = Run(
-        workers=arguments.workers, anonymous=arguments.anonymous, billing_project=arguments.billing_project
-    )
+    options = run_of(arguments, workers=arguments.workers)
     with progress_bars() as watcher:
         checked = run_check(arguments.sources, recipe, options, watcher)
     for files in checked.left_out:

@@ -27,17 +27,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from voxelbeam.cli.progress import progress_bars
-    from voxelbeam.pipelines.execution import Run
     from voxelbeam.pipelines.index.command import run_index
     from voxelbeam.pipelines.index.table import problem_of
 
-    options = Run(
-        pipeline_options=arguments.beam_options,
-        overwrite=arguments.overwrite,
-        workers=arguments.workers,
-        anonymous=arguments.anonymous,
-        billing_project=arguments.billing_project,
-    )
+    options = run_options.run_of(arguments, overwrite=arguments.overwrite, workers=arguments.workers)
     with progress_bars() as watcher:
         catalogue = run_index(arguments.sources, arguments.to, options, watcher)
     items = catalogue.items

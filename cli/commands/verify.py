@@ -2,7 +2,7 @@
 
 import argparse
 
-from voxelbeam.cli.run_options import accept_beam_flags, add_access_flags
+from voxelbeam.cli.run_options import accept_beam_flags, add_access_flags, run_of
 from voxelbeam.errors import DataError, plural
 
 
@@ -17,12 +17,9 @@ def run(arguments: argparse.Namespace) -> int:
     from voxelbeam.cli.progress import progress_bars
     from voxelbeam.manifest import Manifest, all_shards, dataset_folder
     from voxelbeam.pipelines import verification
-    from voxelbeam.pipelines.execution import Run
 
     folder = dataset_folder(arguments.out)
-    options = Run(
-        arguments.beam_options, anonymous=arguments.anonymous, billing_project=arguments.billing_project
-    )
+    options = run_of(arguments)
     with storage.accessing(options.access([folder])):
         manifest = Manifest.load(arguments.out)
         shards = all_shards(manifest)

@@ -7,12 +7,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from nibabel.orientations import apply_orientation
 from PIL import Image
 
 from voxelbeam.geometry import Grid
 from voxelbeam.transforms.voxels.arrays import Array
-from voxelbeam.transforms.voxels.orientation import axes_between, code_of, orient_grid
+from voxelbeam.transforms.voxels.orientation import axes_between, code_of, orient_grid, oriented_view
 
 SIDE = 224
 _FILL_OPACITY = 0.3
@@ -53,7 +52,7 @@ class Planes:
         self._axes = axes_between(code_of(grid.affine), "LPS")
         self._has_affine = grid.affine is not None
         self._label, self._ignored = label, ignored
-        oriented = self._oriented(np.broadcast_to(0, shape) if label is None else label)
+        oriented = oriented_view(np.broadcast_to(0, shape) if label is None else label, self._axes)
         self._extent = np.multiply(oriented.shape, orient_grid(grid, self._axes).spacing or 1.0)
         self._depths = [side // 2 for side in oriented.shape]
         if label is not None and label.any():
@@ -78,15 +77,10 @@ class Planes:
             thumbnails.append(Thumbnail(data_url(Image.fromarray(pixels)), caption))
         return thumbnails
 
-    def _oriented(self, volume: Array) -> Array:
-        """A view, where the build's `orient` would copy the whole volume."""
-        view: Array = apply_orientation(volume.T, np.array(self._axes)).T
-        return view
-
     def _plane(self, volume: Array, axis: int) -> Array:
         # D runs from the feet to the head.
         upright = slice(None, None, -1 if axis and self._has_affine else 1)
-        return np.moveaxis(self._oriented(volume), axis, 0)[self._depths[axis], upright]
+        return np.moveaxis(oriented_view(volume, self._axes), axis, 0)[self._depths[axis], upright]
 
     def _grey(self, layer: Layer, axis: int, size: tuple[int, int]) -> Array:
         """The plane as RGB. The background is black, even where it is stored as a middling 0."""

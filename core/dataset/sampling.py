@@ -10,6 +10,11 @@ from voxelbeam.dataset.record import Record
 from voxelbeam.geometry import Box, Shape, triple
 
 
+def check_sampling(sampling: str, foreground_share: float) -> None:
+    checks.one_of("sampling", sampling, ["uniform", "center", "normal"])
+    checks.number("foreground_share", foreground_share, most=1)
+
+
 @dataclass(frozen=True)
 class Sampler:
     shape: Shape
@@ -17,8 +22,7 @@ class Sampler:
     foreground_share: float
 
     def __post_init__(self) -> None:
-        checks.one_of("sampling", self.sampling, ["uniform", "center", "normal"])
-        checks.number("foreground_share", self.foreground_share, most=1)
+        check_sampling(self.sampling, self.foreground_share)
 
     def box(self, record: Record, random: np.random.Generator) -> Box:
         """Inside the record, but along an axis where that is too short: there the record lies in the middle."""

@@ -66,11 +66,6 @@ class ShardFile:
             raise self.damaged(f"it does not end after its {self.shard.records:,} records")
         return layouts
 
-    def foreground(self, layout: RecordLayout) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-        """A record's `foreground_index` and `foreground_class`."""
-        with self._opened(self._stat()) as ranges:
-            return layout.foreground(ranges.read)
-
     @contextmanager
     def records(self, first: int, count: int = 1) -> Iterator[Iterator[Record]]:
         """Check the shard, and give `count` records from the number `first`, to be read within the block.

@@ -95,6 +95,11 @@ def delete(root: str, paths: Iterable[str]) -> None:
     _backend(root).delete(root, list(paths))
 
 
+def delete_folder(root: str, folder: str) -> None:
+    """`delete` every file in `folder`, which is `root` or lies below it."""
+    delete(root, [entry.path for entry in walk(folder)])
+
+
 def _backend(path: str) -> Backend:
     return _gcs() if is_remote(path) else _local()
 

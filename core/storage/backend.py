@@ -1,8 +1,11 @@
 """What a kind of storage provides. `voxelbeam.storage` documents each operation."""
 
+import functools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import BinaryIO, Protocol
+
+import google_crc32c
 
 from voxelbeam.errors import StorageError
 
@@ -22,6 +25,18 @@ class Entry:
 class Stored:
     size: int
     crc32c: int
+
+    @classmethod
+    def of(cls, chunks: Iterable[Buffer]) -> "Stored":
+        """The size and checksum of a file that holds these `chunks`."""
+        return functools.reduce(cls.extended, chunks, cls(0, 0))
+
+    @classmethod
+    def of_stream(cls, stream: BinaryIO, chunk_bytes: int = 1 << 22) -> "Stored":
+        return cls.of(iter(lambda: stream.read(chunk_bytes), b""))
+
+    def extended(self, chunk: Buffer) -> "Stored":
+        return Stored(self.size + len(chunk), google_crc32c.extend(self.crc32c, chunk))
 
 
 @dataclass(frozen=True, slots=True)

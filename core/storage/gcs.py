@@ -12,7 +12,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from typing import Any, BinaryIO
 
-import google_crc32c
 from google.api_core.exceptions import Forbidden, NotFound, PreconditionFailed
 from google.cloud.storage import Client
 from google.cloud.storage.retry import DEFAULT_RETRY
@@ -101,11 +100,8 @@ class GcsStorage:
         blob = self._described(path)
         if blob is None or blob.content_encoding != "gzip":
             return None if blob is None else _stored(blob)
-        size = crc = 0
         with self.open(path, None) as stream:  # GCS's own checksum is that of the compressed bytes.
-            while chunk := stream.read(1 << 22):
-                size, crc = size + len(chunk), google_crc32c.extend(crc, chunk)
-        return Stored(size, crc)
+            return Stored.of_stream(stream)
 
     def create(self, path: str, chunks: Iterable[Buffer]) -> Stored:
         stream = ChunkStream(chunks)

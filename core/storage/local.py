@@ -75,11 +75,8 @@ class LocalStorage:
     def checksum(self, path: str) -> Stored | None:
         if not self.stat(path):
             return None
-        size = crc = 0
         with _explained("read", path), open(path, "rb") as stream:
-            while chunk := stream.read(1 << 20):
-                size, crc = size + len(chunk), google_crc32c.extend(crc, chunk)
-        return Stored(size, crc)
+            return Stored.of_stream(stream, 1 << 20)
 
     def create(self, path: str, chunks: Iterable[Buffer]) -> Stored:
         with _staged(path, chunks) as (partial, stored), _locked(path):

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from voxelbeam import storage
-from voxelbeam.errors import BadFile
 from voxelbeam.pipelines.execution import Run, workers_here
 from voxelbeam.pipelines.index import steps
 from voxelbeam.pipelines.index.store import SERIES, Store, read_packed
@@ -14,6 +13,7 @@ from voxelbeam.pipelines.index.tasks import Task, plan_tasks, tasks_path
 from voxelbeam.pipelines.listing_job import job_folder, run_listing, with_result
 from voxelbeam.pipelines.watcher import Watcher
 from voxelbeam.storage import Entry
+from voxelbeam.storage.paths import check_utf8
 from voxelbeam.transforms.formats.dicom.series import Series
 from voxelbeam.transforms.steps.processes import worker_processes
 from voxelbeam.transforms.steps.work_dir import write_lines
@@ -32,7 +32,7 @@ class Indexer:
     def __call__(self, files: Sequence[Entry], other_folders: Sequence[str] = ()) -> list[Series]:
         """Every series among `files`. What is kept in `other_folders` is used too, and left as it is."""
 
-        _check_names(files)
+        check_utf8(file.path for file in files)
         stores = [Store(folder) for folder in (self.folder, *other_folders)]
         store, listed = stores[0], set(files)
         for kept in stores:
@@ -82,11 +82,3 @@ def _covering(kept: list[Series], files: set[Entry]) -> list[Series] | None:
             found.append(series)
             covered |= own
     return found if covered == files else None
-
-
-def _check_names(files: Sequence[Entry]) -> None:
-    for file in files:
-        try:
-            file.path.encode()
-        except UnicodeEncodeError:
-            raise BadFile(ascii(file.path), "Its name is not valid UTF-8.", "Rename it.") from None

@@ -4,7 +4,7 @@ import unicodedata
 from dataclasses import replace
 
 from voxelbeam import storage
-from voxelbeam.errors import BadFile, DataError, Fault, UsageError
+from voxelbeam.errors import DataError, Fault, UsageError
 from voxelbeam.pipelines.layouts import (
     bids,
     brats,
@@ -24,6 +24,7 @@ from voxelbeam.pipelines.layouts.folder_names import split_notices
 from voxelbeam.pipelines.layouts.listing import Listing
 from voxelbeam.pipelines.layouts.no_cases import explain
 from voxelbeam.recipe import Recipe
+from voxelbeam.storage.paths import check_utf8
 from voxelbeam.transforms.model.case import Case
 
 LAYOUTS: dict[str, Layout] = {
@@ -115,7 +116,7 @@ def _chosen(signs: dict[str, Sign], earlier_layout: str | None) -> str | None:
 def _each_once(cases: list[Case]) -> list[Case]:
     unique: dict[str, Case] = {}
     for case in cases:
-        _check_names(case)
+        check_utf8([case.place, *(file.path for source in case.sources for file in source.files)])
         if not (case.case_id + case.subject).isascii():
             # macOS spells accents in two code points, and other systems in one.
             case_id, subject = (unicodedata.normalize("NFC", name) for name in (case.case_id, case.subject))
@@ -132,11 +133,3 @@ def _resolved_files(case: Case) -> object:
     """The same for one case that is reached by two routes."""
     files = [(storage.resolve(source.file.path), source.offset, source.part) for source in case.sources]
     return files or case.place, case.split, case.subject, case.duplicates
-
-
-def _check_names(case: Case) -> None:
-    try:
-        for name in (case.place, *(file.path for source in case.sources for file in source.files)):
-            name.encode()
-    except UnicodeEncodeError:
-        raise BadFile(ascii(name), "Its name is not valid UTF-8.", "Rename it.") from None

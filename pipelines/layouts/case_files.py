@@ -4,7 +4,7 @@ import posixpath
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from voxelbeam.errors import Fault, some
@@ -12,7 +12,7 @@ from voxelbeam.pipelines.layouts.base import SECOND_FORMATS
 from voxelbeam.pipelines.layouts.listing import ScanFile, pick
 from voxelbeam.storage.paths import common_folder
 from voxelbeam.transforms.formats import names_structures
-from voxelbeam.transforms.model.case import Source
+from voxelbeam.transforms.model.case import Case, Source
 
 LABEL_WORD = r"(?:gt|seg|segmentation|mask|label|annotation|ground[-_ ]?truth)s?"
 CHANNEL_FILE = re.compile(r"(.+)_(\d{4})", re.DOTALL)
@@ -22,6 +22,12 @@ CHANNEL_FILE = re.compile(r"(.+)_(\d{4})", re.DOTALL)
 def folded(name: str) -> str:
     """`name` as it compares: without letter case, and with its accents composed."""
     return unicodedata.normalize("NFC", name).lower()
+
+
+def reasons_for(scans: Iterable[ScanFile], reason: str, but: Case | None = None) -> dict[str, str]:
+    """`reason` for each file of the `scans`, without those that the case `but` uses."""
+    used = but.sources if but else ()
+    return {file.path: reason for scan in scans if scan.source not in used for file in scan.source.files}
 
 
 def best_format(candidates: Sequence[ScanFile], left_out: dict[str, str], suffix: str = "") -> list[ScanFile]:
@@ -38,7 +44,7 @@ def best_format(candidates: Sequence[ScanFile], left_out: dict[str, str], suffix
     best = max(map(rank, candidates))
     for scan in candidates:
         if rank(scan) != best and not scan.is_picture:
-            left_out |= dict.fromkeys((file.path for file in scan.source.files), SECOND_FORMATS)
+            left_out |= reasons_for([scan], SECOND_FORMATS)
     return [scan for scan in candidates if rank(scan) == best]
 
 

@@ -18,7 +18,13 @@ from voxelbeam.pipelines.layouts.base import (
     missing_label,
     wants_labels,
 )
-from voxelbeam.pipelines.layouts.case_files import CHANNEL_FILE, best_format, distinct_names, pick_labels
+from voxelbeam.pipelines.layouts.case_files import (
+    CHANNEL_FILE,
+    best_format,
+    distinct_names,
+    pick_labels,
+    reasons_for,
+)
 from voxelbeam.pipelines.layouts.dataset_json import DatasetJson, ListedCase, lists_cases, read_task
 from voxelbeam.pipelines.layouts.listing import Listing, ScanFile, look_up, look_up_scans, pick
 from voxelbeam.recipe import Recipe
@@ -262,7 +268,7 @@ def _case(
     candidates = best_format(files.labels, into.left_out, task.file_ending)
     no_label = None
     if not wants_labels(recipe):
-        into.extras.update((f.path, UNWANTED_LABELS) for scan in candidates for f in scan.source.files)
+        into.extras.update(reasons_for(candidates, UNWANTED_LABELS))
         candidates = []
     elif not candidates and sources:
         no_label = missing_label(sources[0].file.path, f"There is no label for it in {files.label_place}.")
@@ -291,11 +297,12 @@ def _images(
         ):
             yield replace(source, channels=count, take=take) if is_one_file else source
     for number in files.images.keys() - set(wanted):
-        paths = (file.path for scan in files.images[number] for file in scan.source.files)
         if 0 <= number < count:
-            into.extras.update(dict.fromkeys(paths, UNWANTED_CHANNELS))
+            into.extras.update(reasons_for(files.images[number], UNWANTED_CHANNELS))
         else:
-            into.left_out.update(dict.fromkeys(paths, "channels that dataset.json does not name"))
+            into.left_out.update(
+                reasons_for(files.images[number], "channels that dataset.json does not name")
+            )
 
 
 def _notices(

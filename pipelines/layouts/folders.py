@@ -23,6 +23,7 @@ from voxelbeam.pipelines.layouts.case_files import (
     best_format,
     folded,
     pick_labels,
+    reasons_for,
     twice_named,
 )
 from voxelbeam.pipelines.layouts.folder_names import patient_notices
@@ -93,9 +94,9 @@ def gather(
         folders.append(item.folder)
         if item.case_id != posixpath.basename(item.folder) or item.folder in listing.roots:
             unused = (scan for scans in item.words().values() for scan in scans if _has_prefix(scan, item))
-            extras |= _reasons(unused, UNWANTED_CHANNELS, but=cases[-1])
+            extras |= reasons_for(unused, UNWANTED_CHANNELS, but=cases[-1])
         if not wants_labels(recipe):
-            extras |= _reasons(item.roles.get(truth_of(recipe), ()), UNWANTED_LABELS, but=cases[-1])
+            extras |= reasons_for(item.roles.get(truth_of(recipe), ()), UNWANTED_LABELS, but=cases[-1])
     if any(source.format != "nifti" for case in cases for source in case.sources):
         corrections += ("A case's folder is now read in every format, and not only in NIfTI.",)
     # Where a folder holds many cases by their prefixes, it is itself what they share.
@@ -209,7 +210,7 @@ class _Finder:
             # One that has a label too is more likely a case that was put in the wrong folder.
             lodgers = [by_prefix[prefix] for prefix in others if prefix != name]
             files = (s for roles in lodgers if self.truth in roles for own in roles.values() for s in own)
-            left_out = _reasons(files, "whole cases in the folder of another")
+            left_out = reasons_for(files, "whole cases in the folder of another")
             yield CaseFolder(name, folder, name, dict(own), scans, left_out)
         elif len(others) == 1:
             yield CaseFolder(name, folder, others[0], dict(by_prefix[others[0]]), scans)
@@ -283,11 +284,6 @@ def _by_start(scans: list[ScanFile], prefixes: list[str]) -> dict[str, list[Scan
 def _has_prefix(scan: ScanFile, found: CaseFolder) -> bool:
     """Whether its name is the case's prefix and one word."""
     return bool(re.fullmatch(r"[-_. ]+[^\W\d_][^\W_]*", folded(scan.stem).removeprefix(folded(found.prefix))))
-
-
-def _reasons(scans: Iterable[ScanFile], reason: str, but: Case | None = None) -> dict[str, str]:
-    used = but.sources if but else ()
-    return {file.path: reason for scan in scans if scan.source not in used for file in scan.source.files}
 
 
 def _case(found: CaseFolder, recipe: Recipe, left_out: dict[str, str]) -> Case:

@@ -22,6 +22,7 @@ from voxelbeam.pipelines.layouts.case_files import (
     distinct_names,
     folded,
     pick_labels,
+    reasons_for,
     twice_named,
 )
 from voxelbeam.pipelines.layouts.folder_names import (
@@ -95,9 +96,9 @@ def collect(listing: Listing, recipe: Recipe) -> Collection:
     has_pictures = any(scan.is_picture for scan in firsts)
     for scan in pairing.orphans:
         if has_pictures or not scan.is_picture:
-            left_out |= _reasons([scan], "labels that no image is named after")
+            left_out |= reasons_for([scan], "labels that no image is named after")
     if not wants_labels(recipe):
-        extras |= _reasons([scan for pair in pairing.labelled for scan in pair.labels], UNWANTED_LABELS)
+        extras |= reasons_for([scan for pair in pairing.labelled for scan in pair.labels], UNWANTED_LABELS)
     corrections = ("Pictures with masks are now scans with labels; --layout images builds them as before.",)
     collection = Collection(
         cases,
@@ -127,7 +128,7 @@ def _wanted(pairing: Pairing, extras: dict[str, str]) -> Iterator[tuple[Key, Pai
             if in_sides and SIDE not in scope:
                 continue  # A scan outside images/ is no case, so it is accounted for as left out.
             if scope in scopes and name.endswith("_4d"):
-                extras |= _reasons(pair.images, "time series beside their labelled frames")  # As ACDC has.
+                extras |= reasons_for(pair.images, "time series beside their labelled frames")  # As ACDC has.
                 continue
         yield (scope, name), pair
 
@@ -209,7 +210,3 @@ def _subject_notices(cases: Sequence[Case], recipe: Recipe) -> Iterator[Notice]:
         name for name, count in folders.items() if count > 1 and name and not suggested_split([name])[0]
     ]
     return shared_folders(shared, recipe)
-
-
-def _reasons(scans: Sequence[ScanFile], reason: str) -> dict[str, str]:
-    return {file.path: reason for scan in scans for file in scan.source.files}

@@ -1,7 +1,5 @@
 """The folder that `restore` writes to, and which of its files may be replaced."""
 
-import google_crc32c
-
 from voxelbeam import storage
 from voxelbeam.errors import BadFile
 from voxelbeam.manifest import CaseRow
@@ -34,7 +32,7 @@ class Destination:
     def write(self, path: str, data: bytes, replacing: bool) -> None:
         if replacing:
             storage.write(path, data)
-        elif storage.create(path, [data]) != storage.Stored(len(data), google_crc32c.value(data)):
+        elif storage.create(path, [data]) != storage.Stored.of([data]):
             raise BadFile(path, "Something else wrote this file just now, and it is kept.", _OWN_FOLDER)
         elif not storage.is_remote(path) and not storage.stat(path):
             raise BadFile(path, "A folder of this name stands in the way.", _OWN_FOLDER)

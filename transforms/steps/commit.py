@@ -48,7 +48,7 @@ def commit(job: Job, written: Mapping[str, Stored]) -> None:
 
 
 def delete_surveys(out: str) -> None:
-    storage.delete(out, [entry.path for entry in storage.walk(WorkDir(out, "").surveys)])
+    storage.delete_folder(out, WorkDir(out, "").surveys)
 
 
 def unfinished_builds(out: str) -> list[WorkDir]:

@@ -4,8 +4,6 @@ import posixpath
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
-import google_crc32c
-
 from voxelbeam import storage
 from voxelbeam.storage import Stored
 from voxelbeam.transforms.model.job import Job
@@ -22,15 +20,15 @@ def join_rows(job: Job, shards: Iterable[str]) -> None:
     ordered = sorted(
         shards, key=lambda shard: (split_order(posixpath.basename(shard).partition("-")[0]), shard)
     )
-    size = crc = 0
+    joined = Stored(0, 0)
 
     def counted() -> Iterator[bytes]:
-        nonlocal size, crc
+        nonlocal joined
         for piece in _pieces(job, ordered):
-            size, crc = size + len(piece), google_crc32c.extend(crc, piece)
+            joined = joined.extended(piece)
             yield piece
 
-    if storage.create(path, counted()) != Stored(size, crc):
+    if storage.create(path, counted()) != joined:
         storage.delete(job.out, [path])
         storage.create(path, _pieces(job, ordered))
 

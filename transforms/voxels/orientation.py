@@ -94,7 +94,7 @@ def inverse(axes: Axes) -> Axes:
 
 def orient(volume: Array, axes: Axes) -> Array:
     """The volume with its axes flipped and swapped. `volume` itself is left as it is."""
-    return volume if axes == UNCHANGED else np.ascontiguousarray(_oriented_view(volume, axes))
+    return volume if axes == UNCHANGED else np.ascontiguousarray(oriented_view(volume, axes))
 
 
 def orient_in_place(volume: Array, axes: Axes) -> Array:
@@ -102,7 +102,7 @@ def orient_in_place(volume: Array, axes: Axes) -> Array:
     if axes == UNCHANGED:
         return np.ascontiguousarray(volume)
     if swaps_axes(axes) or not is_own(volume) or volume.size <= SLAB_VOXELS:
-        return np.ascontiguousarray(_oriented_view(volume, axes))
+        return np.ascontiguousarray(oriented_view(volume, axes))
     (_, along), (_, down), (_, across) = axes
     view, depth = volume[::across, ::down], len(volume)
     copy = _mirrored if along < 0 else np.copy
@@ -120,7 +120,8 @@ def _mirrored(planes: Array) -> Array:
     return backwards.view(planes.dtype.newbyteorder())  # Each voxel's own bytes are backwards too.
 
 
-def _oriented_view(volume: Array, axes: Axes) -> Array:
+def oriented_view(volume: Array, axes: Axes) -> Array:
+    """As `orient`, without a copy."""
     flipped = volume[tuple(slice(None, None, direction) for _, direction in axes[::-1])]
     return flipped.transpose(_origins(axes))
 

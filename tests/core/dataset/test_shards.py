@@ -14,14 +14,15 @@ RELEASED = Path(__file__).parents[2] / "released" / "format1"
 def test_the_places_in_a_released_shard_hold_what_parsing_it_gives():
     [file] = Selection.open(RELEASED, "train", None).files
     data = Path(file.check().path).read_bytes()
-    for layout, record in zip(file.layouts(), read_records(file.path), strict=True):
+    for number, (layout, record) in enumerate(zip(file.layouts(), read_records(file.path), strict=True)):
         features = parse_example(record)
         assert data[layout.example.start : layout.example.stop] == record
         assert data[layout.image.start : layout.image.stop] == features["image"][0]
         assert data[layout.label.start : layout.label.stop] == features["label"][0]
         assert layout.case_id.encode() == features["case_id"][0]
         assert [*layout.shape, len(layout.background)] == features["shape"].tolist()
-        index, classes = file.foreground(layout)
+        with file.records(number) as (stored,):
+            index, classes = stored.foreground()
         assert index.size and (np.frombuffer(features["label"][0], np.uint8)[index] == classes).all()
 
 

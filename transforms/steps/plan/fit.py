@@ -11,6 +11,7 @@ from voxelbeam.transforms.steps.plan.boxes import Cropping
 from voxelbeam.transforms.steps.plan.channels import fit_channels
 from voxelbeam.transforms.steps.plan.classes import name_classes
 from voxelbeam.transforms.steps.plan.inventory import Inventory, LabelMap
+from voxelbeam.transforms.voxels.labels import label_type
 
 
 @dataclass(frozen=True)
@@ -30,10 +31,7 @@ class Fit:
 
     @property
     def label_dtype(self) -> str | None:
-        if not self.labels:
-            return None
-        # Ignored voxels take the type's highest value.
-        return "uint8" if len(self.labels) + self.ignores <= 256 else "uint16"
+        return label_type(len(self.labels) - 1, self.ignores).name if self.labels else None
 
 
 def fit_dataset(inventory: Inventory, box: Box, totals: Totals, job: Job) -> Fit:
