@@ -14,7 +14,7 @@ def _sources(tmp_path_factory):
 
 @pytest.fixture
 def stored(_sources, tmp_path, monkeypatch):
-    """Enters a folder like the one that the release ran in. Call it with a dataset's name for a copy there."""
+    """Enters a folder like the one that the releases ran in. Call it with a dataset's name for a copy there."""
     (tmp_path / "sources").symlink_to(_sources)
     monkeypatch.chdir(tmp_path)
     return lambda name: shutil.copytree(HERE / "datasets" / name, tmp_path / "datasets" / name)

@@ -1,8 +1,20 @@
-"""Today's build on the release's datasets, and against its bytes. None of this needs TensorFlow."""
+"""Today's build on the releases' datasets, and against their bytes. None of this needs TensorFlow."""
+
+from pathlib import Path
 
 import pytest
 
-from tests.released.catalogue import RELEASED, SCANS, appending, fitting, golden, shard_hashes, words
+from tests.released.catalogue import (
+    DICOM,
+    LABELLED,
+    RELEASED,
+    appending,
+    fitting,
+    golden,
+    move_paths,
+    shard_hashes,
+    words,
+)
 from tests.scans import manifest_of, rows_of
 
 
@@ -24,7 +36,9 @@ def assert_golden(out, name, step):
 
 
 def files_of(out):
-    return {file: (file.read_bytes(), file.stat().st_mtime_ns) for file in out.rglob("*") if file.is_file()}
+    """But for the kept DICOM headers, which are read again once their files have moved."""
+    files = (file for file in out.rglob("*") if file.is_file() and not file.is_relative_to(out / ".index"))
+    return {file: (file.read_bytes(), file.stat().st_mtime_ns) for file in files}
 
 
 @pytest.mark.parametrize("name", RELEASED)
@@ -38,6 +52,13 @@ def test_the_same_command_is_up_to_date(name, stored, run):
     assert files_of(out) == before
 
 
+@pytest.mark.parametrize("name", DICOM)
+def test_it_is_up_to_date_by_the_headers_that_the_release_kept(name, stored, run):
+    out = stored(name)
+    move_paths(out, Path.cwd())
+    assert "up to date" in run(RELEASED[name].commands[-1], out)
+
+
 @pytest.mark.parametrize("name", RELEASED)
 def test_a_fresh_build_has_the_same_bytes_and_fingerprint(name, stored, run, out):
     if name == "fitted":
@@ -47,7 +68,7 @@ def test_a_fresh_build_has_the_same_bytes_and_fingerprint(name, stored, run, out
     assert_golden(out, name, "built")
 
 
-@pytest.mark.parametrize("name", ["volumes", "gzip", "fitted", "kits", "pictures"])
+@pytest.mark.parametrize("name", ["volumes", "gzip", "fitted", "kits", "pictures", "pet"])
 def test_a_deleted_shard_is_written_again(name, stored, run, cli):
     out = stored(name)
     if name == "fitted":
@@ -64,7 +85,9 @@ def test_a_case_can_be_appended(name, stored, run, cli):
     rows = rows_of(out)
     run(appending(name), out)
     assert_golden(out, name, "appended")
-    assert rows_of(out).keys() == {*rows, RELEASED[name].new_case}
+    new_case = RELEASED[name].new_case
+    assert rows_of(out).keys() == {*rows, new_case}
+    assert rows_of(out)[new_case].get("targets") == RELEASED[name].targets.get(new_case)
     for case_id, row in rows.items():
         del row["warnings"]  # Which shape is the odd one depends on all the cases.
         assert rows_of(out)[case_id].items() >= row.items()
@@ -72,7 +95,7 @@ def test_a_case_can_be_appended(name, stored, run, cli):
     assert cli("verify", out)[0] == 0
 
 
-@pytest.mark.parametrize("name", SCANS)
+@pytest.mark.parametrize("name", LABELLED)
 def test_a_case_can_be_fitted(name, stored, run, out):
     stored(name)
     run(fitting(name), out)

@@ -1,11 +1,11 @@
-"""The release's datasets through the loaders, against their sources."""
+"""The releases' datasets through the loaders, against their sources."""
 
 import numpy as np
 import pytest
 from PIL import Image
 
-from tests.released.catalogue import HERE, PICTURES, SCANS
-from tests.released.oracle import source_file, stored_case
+from tests.released.catalogue import HERE, LABELLED, PICTURES, RELEASED
+from tests.released.oracle import source_file, stored_case, weighed
 from tests.scans import manifest_of, rows_of
 from voxelbeam import loaders
 
@@ -18,22 +18,30 @@ def assert_close(image, expected, out):
     np.testing.assert_allclose(image, expected, rtol=ROUNDING[manifest_of(out)["dtype"]], atol=1e-7)
 
 
-@pytest.mark.parametrize("name", SCANS)
+@pytest.mark.parametrize("name", LABELLED)
 def test_evaluation_gives_every_labelled_voxel(name):
     out = DATASETS / name
     rows = list(rows_of(out).values())
     labelled = [number for number, row in enumerate(rows) if row["label_voxels"]]
     splits = sorted({rows[number]["split"] for number in labelled})
     patch = PATCH[1:] if name == "slices" else PATCH
-    batches = loaders.eval_input(out, splits, batch_size=32, patch=patch, dtype="float32", with_case=True)
-    ((images, labels, weights, cases),) = batches().as_numpy_iterator()
+    targets = RELEASED[name].targets
+    names = list(targets.get(RELEASED[name].new_case, ()))
+    batches = loaders.eval_input(
+        out, splits, batch_size=32, patch=patch, dtype="float32", with_case=True, targets=names or None
+    )
+    ((images, truth, weights, cases),) = batches().as_numpy_iterator()
+    labels = truth["label"] if names else truth
     assert sorted(set(cases) - {-1}) == labelled
     for number in labelled:
         image, label = stored_case(name, out, rows[number])
+        label, annotated = weighed(label)
         own = cases == number
         counted = weights[own] == 1
-        assert_close(images[own][counted], image.reshape(-1, image.shape[-1]), out)
-        np.testing.assert_array_equal(labels[own][counted], label.ravel())
+        assert_close(images[own][counted], image[annotated], out)
+        np.testing.assert_array_equal(labels[own][counted], label[annotated])
+        for target in names:
+            np.testing.assert_array_equal(truth[target][own], targets[rows[number]["case_id"]][target])
 
 
 @pytest.mark.parametrize("name", ["decathlon", "kits", "fitted"])
@@ -59,6 +67,25 @@ def test_an_epoch_of_training_holds_every_train_voxel(name, fold):
     for value in (1, 2, 3):  # Padding is class 0.
         expected = np.concatenate([image[label == value] for image, label in cases])
         assert_close(np.sort(images[labels == value], axis=0), np.sort(expected, axis=0), out)
+
+
+def test_an_epoch_of_training_has_the_weights_and_targets():
+    name = "metaimage"
+    out = DATASETS / name
+    rows = list(rows_of(out).values())
+    batches = loaders.train_input(
+        out, batch_size=len(rows), dtype="float32", targets=["grade", "age"], with_case=True, seed=0
+    )
+    ((images, truth, weights, cases),) = batches().take(batches.steps).as_numpy_iterator()
+    assert sorted(cases) == [0, 1]
+    for place, number in enumerate(cases):
+        image, label = stored_case(name, out, rows[number])
+        label, weight = weighed(label)
+        assert_close(images[place], image, out)
+        assert not weight.all()
+        np.testing.assert_array_equal(weights[place], weight)
+        expected = {"label": label} | RELEASED[name].targets[rows[number]["case_id"]]
+        np.testing.assert_equal({key: values[place] for key, values in truth.items()}, expected)
 
 
 @pytest.mark.parametrize("name", PICTURES)
