@@ -1,36 +1,53 @@
 """Describes the public functions, classes and commands, and finds where one description breaks another.
 
-`interface.json` is what `describe` gave for release 0.1.0. A later release adds a file of its own.
+`interface.json` is what `describe` gave for release 0.1.0, and `interface-0.2.0.json` for that release. A later
+release adds a file of its own.
 """
 
+import functools
 import inspect
 from importlib import import_module
 
+import voxelbeam
+from tests.released.catalogue import HERE
 from voxelbeam.cli import command_parsers
 
 MODULES = ("voxelbeam", "voxelbeam.pipelines", "voxelbeam.loaders")
 _BY_POSITION = ("POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD")
+_PROTOCOLS = ("__contains__", "__getitem__", "__iter__", "__len__")
 _MANY = 1000
 _VALUE_COUNTS = {None: [1, 1], "?": [0, 1], "*": [0, _MANY], "+": [1, _MANY]}
 
 
 def public_objects():
     modules = map(import_module, MODULES)
-    return {
+    return {"voxelbeam.open": voxelbeam.open} | {
         f"{module.__name__}.{name}": getattr(module, name) for module in modules for name in module.__all__
     }
 
 
 def describe():
-    return {
-        "python": {name: describe_object(value) for name, value in public_objects().items()},
-        "commands": describe_commands(),
-    }
+    return {"python": describe_python(), "commands": describe_commands()}
+
+
+@functools.cache
+def describe_python():
+    """With the classes that users are handed but never import or make, each under the way to get one."""
+    dataset = voxelbeam.open(HERE / "datasets" / "volumes")
+    described = {name: describe_object(value) for name, value in public_objects().items()}
+    handed = {"": dataset, "[case]": dataset["case0"], ".patches()": dataset.patches(patch=None)}
+    for way, value in handed.items():
+        described[f"voxelbeam.open(){way}"] = own = describe_object(type(value))
+        del own["calls"][""]
+    # Patches are documented as a sequence. Its fields are its own business.
+    patches = described["voxelbeam.open().patches()"]
+    patches["attributes"] = [name for name in patches["attributes"] if name in _PROTOCOLS]
+    return described
 
 
 def describe_object(value):
     if not inspect.isclass(value):
-        return {"calls": {"": _parameters(value)}, "bases": []}
+        return {"calls": {"": _parameters(value)}, "bases": [], "attributes": []}
     calls = {} if issubclass(value, Exception) else {"": _parameters(value)}
     for name in dir(value):
         method = getattr(value, name, None) if name == "__call__" or not name.startswith("_") else None
@@ -39,9 +56,22 @@ def describe_object(value):
     return {
         "calls": calls,
         "bases": [base.__name__ for base in value.__mro__[1:] if issubclass(base, Exception)],
+        "attributes": _attributes(value),
     }
 
 
+def _attributes(kind):
+    """Its fields and properties, and the operators that it takes."""
+    names = {name for name in _PROTOCOLS if hasattr(kind, name)}
+    for base in kind.__mro__:
+        if base.__module__.partition(".")[0] != "pydantic":
+            properties = (name for name, member in vars(base).items() if inspect.isdatadescriptor(member))
+            own = (*inspect.get_annotations(base), *properties)
+            names |= {name for name in own if not name.startswith("_")}
+    return sorted(names)
+
+
+@functools.cache
 def describe_commands():
     program, commands = command_parsers()
     return {name: describe_parser(parser) for name, parser in {"": program, **commands}.items()}
@@ -80,9 +110,11 @@ def _parameters(function):
 
 def object_breaks(old, new):
     """Each way in which a program written for `old` could fail with `new`."""
-    for part in ("bases", "calls"):
+    for part in ("bases", "calls", "attributes"):
         yield from (
-            f"{name or 'the call'} is gone from its {part}" for name in old[part] if name not in new[part]
+            f"{name or 'the call'} is gone from its {part}"
+            for name in old.get(part, ())
+            if name not in new[part]
         )
     for method in old["calls"].keys() & new["calls"].keys():
         yield from (

@@ -1,4 +1,4 @@
-"""A program or a command line written for the release keeps working: only compatible additions pass."""
+"""A program or a command line written for a release keeps working: only compatible additions pass."""
 
 import argparse
 import dataclasses
@@ -13,35 +13,42 @@ from tests.released.interface import (
     describe_commands,
     describe_object,
     describe_parser,
+    describe_python,
     has_own_docstring,
     object_breaks,
     public_objects,
 )
 from voxelbeam import Recipe
 
-RELEASE = json.loads((HERE / "interface.json").read_bytes())
+FILES = {"0.1.0": "interface.json", "0.2.0": "interface-0.2.0.json"}
+RELEASES = {release: json.loads((HERE / file).read_bytes()) for release, file in FILES.items()}
 RECIPE_WORDS = {
-    "layout": "auto brats oai decathlon table images tfrecord",
+    "layout": "auto brats oai decathlon table images tfrecord folders pairs bids dicom",
     "unlabelled": "error test",
     "orientation": "LPS RAS keep",
     "spacing": "median",
     "crop": "auto global case none 288x288",
-    "normalize": "auto global case ct none",
+    "normalize": "auto global case ct none range rgb",
     "mask": "nonzero none label",
     "records": "volume slices",
     "dtype": "float32 float16 bfloat16",
     "compression": "none gzip",
+    "pet": "suv raw",
 }
 
 
-@pytest.mark.parametrize("name", RELEASE["python"])
-def test_a_public_name_takes_the_same_calls(name):
-    assert list(object_breaks(RELEASE["python"][name], describe_object(public_objects()[name]))) == []
+def each_of(part):
+    return [(release, name) for release, described in RELEASES.items() for name in described[part]]
 
 
-@pytest.mark.parametrize("name", RELEASE["commands"])
-def test_a_command_takes_the_same_flags(name):
-    assert list(command_breaks(RELEASE["commands"][name], describe_commands()[name])) == []
+@pytest.mark.parametrize(("release", "name"), each_of("python"))
+def test_a_public_name_takes_the_same_calls(release, name):
+    assert list(object_breaks(RELEASES[release]["python"][name], describe_python()[name])) == []
+
+
+@pytest.mark.parametrize(("release", "name"), each_of("commands"))
+def test_a_command_takes_the_same_flags(release, name):
+    assert list(command_breaks(RELEASES[release]["commands"][name], describe_commands()[name])) == []
 
 
 @pytest.mark.parametrize("field", RECIPE_WORDS)
@@ -91,6 +98,23 @@ def test_a_generated_or_inherited_docstring_does_not_count():
 def test_the_check_of_calls_tells_a_break_from_an_addition(changed, problem):
     found = list(object_breaks(describe_object(lambda a, b=1, *, c=2: None), describe_object(changed)))
     assert f"({problem})" in found if problem else found == []
+
+
+def test_the_check_of_classes_misses_no_field_property_or_operator():
+    class Bare:
+        pass
+
+    class Full(Bare):
+        size: int
+        name = property(str)
+
+        def __len__(self):
+            return 0
+
+    bare, full = describe_object(Bare), describe_object(Full)
+    assert list(object_breaks(bare, full)) == []
+    gone = [f"{name} is gone from its attributes" for name in ("__len__", "name", "size")]
+    assert list(object_breaks(full, bare)) == gone
 
 
 @pytest.mark.parametrize(
