@@ -2,7 +2,8 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import MISSING, dataclass, fields, is_dataclass, replace
+from typing import Any
 
 from pydantic import TypeAdapter
 
@@ -20,7 +21,7 @@ from voxelbeam.transforms.formats.dicom.placement import DrawnOn, reaches_outsid
 from voxelbeam.transforms.formats.dicom.references import read_references
 from voxelbeam.transforms.formats.dicom.segmentation import Segmentation
 from voxelbeam.transforms.formats.dicom.series import Item, damaged_neighbour, sort_into_series
-from voxelbeam.transforms.formats.dicom.stack import Stack
+from voxelbeam.transforms.formats.dicom.stack import Slice, Stack
 from voxelbeam.transforms.formats.dicom.volume import hides_tissue, read_voxels, voxel_bytes
 from voxelbeam.transforms.formats.scan import Scan, decoding
 from voxelbeam.transforms.model.case import Source
@@ -36,12 +37,33 @@ class _Part:
 
 
 _PART = TypeAdapter(_Part)
+# A part's text counts in the frozen fingerprint, and release 0.2.0 wrote these even at their defaults.
+_ALWAYS_WRITTEN = {"stack", "drawn_on", "no_suv", "inverted", "padding", "deflated_from"}
 
 
 def source_of(item: Item, drawn_on: Stack | None = None) -> Source:
     """A reference to an indexed volume, or to a label file that belongs to the volume `drawn_on`."""
     part = _Part(item.stack, DrawnOn.of(drawn_on) if drawn_on else None)
-    return Source(item.files[0], "dicom", others=item.files[1:], part=_PART.dump_json(part).decode())
+    text = _PART.dump_json(part, exclude=_unset(part)).decode()
+    return Source(item.files[0], "dicom", others=item.files[1:], part=text)
+
+
+def _unset(value: Any) -> dict[Any, Any]:
+    """The newer fields within `value` that are at their defaults, as pydantic's `exclude` takes them."""
+    unset: dict[Any, Any] = {}
+    if isinstance(value, Slice):  # It is written by position, so only its end can be left off.
+        for place, name in reversed(list(enumerate(value._fields))):
+            if value[place] != value._field_defaults.get(name, MISSING):
+                break
+            unset[place] = True
+    elif isinstance(value, tuple):
+        unset = dict(enumerate(map(_unset, value)))
+    elif is_dataclass(value):
+        for field in fields(value):
+            own = getattr(value, field.name)
+            default = field.default if field.default_factory is MISSING else field.default_factory()
+            unset[field.name] = (field.name not in _ALWAYS_WRITTEN and own == default) or _unset(own)
+    return {key: within for key, within in unset.items() if within}
 
 
 def open_dicom(source: Source, files: ExitStack, recipe: Recipe) -> Scan:
