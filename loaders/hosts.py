@@ -1,6 +1,5 @@
 """What a loader returns, and how an epoch is shared between hosts."""
 
-import os
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -8,6 +7,7 @@ import tensorflow as tf
 
 from voxelbeam.dataset import checks
 from voxelbeam.errors import UsageError
+from voxelbeam.threads import usable_cores
 
 
 @dataclass(frozen=True)
@@ -86,5 +86,4 @@ class Input:
 
 def threads(most: int) -> int:
     """How many calls to run at once. Each holds memory, so never more than the cores can serve."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cores or 1, most)
+    return min(usable_cores(), most)

@@ -1,6 +1,5 @@
 """Running a build's graph on the runner that was asked for."""
 
-import os
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
@@ -10,6 +9,7 @@ from voxelbeam import storage
 from voxelbeam.errors import Fault, FaultyCases, UsageError, plural
 from voxelbeam.pipelines.preparation import Prepared
 from voxelbeam.pipelines.watcher import Watcher
+from voxelbeam.threads import usable_cores
 from voxelbeam.transforms.kinds.memory import memory_limit
 from voxelbeam.transforms.model.case import Case
 from voxelbeam.transforms.model.job import Job
@@ -144,10 +144,6 @@ def needs_processes(cases: Sequence[Case], workers: int) -> bool:
         return True
     fits = workers * max(sizes) * _MOST_MEMORY_PER_SOURCE_BYTE <= memory_limit()
     return _MOST_THREADS < workers <= len(cases) and fits
-
-
-def usable_cores() -> int:
-    return (len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()) or 1
 
 
 def one_of_each_mount(paths: Iterable[str]) -> list[str]:

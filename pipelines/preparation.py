@@ -24,7 +24,7 @@ from voxelbeam.pipelines.metadata import attach_targets
 from voxelbeam.pipelines.record_index import RecordIndex, list_here
 from voxelbeam.pipelines.splits.assignment import assign_splits
 from voxelbeam.recipe import OPTIONS, Recipe, flag
-from voxelbeam.storage.paths import common_folder
+from voxelbeam.storage import common_folder
 from voxelbeam.transforms.kinds import kind_named
 from voxelbeam.transforms.model.case import Case
 from voxelbeam.transforms.model.job import ChannelSpec, Job

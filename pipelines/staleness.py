@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 
 from voxelbeam.errors import BadFile, DataError, plural, some
@@ -11,6 +10,7 @@ from voxelbeam.manifest import Manifest, all_shards, read_cases
 from voxelbeam.options import option_text
 from voxelbeam.pipelines.preparation import Prepared
 from voxelbeam.recipe import OPTIONS, Recipe, flag
+from voxelbeam.threads import in_order
 from voxelbeam.transforms.formats import FORMATS, open_scan
 from voxelbeam.transforms.model.case import Case
 from voxelbeam.transforms.model.job import REVISION, Job
@@ -32,12 +32,10 @@ def corrections(old: Manifest, job: Job, cases: Sequence[Case]) -> list[str]:
     if scaled and any("cannot hold that" in fault.cause for fault in old.skipped):
         found.append("A case that --skip-bad leaves out no longer counts in the box and the statistics.")
     concerned = defaultdict(list)
-    with ThreadPoolExecutor(_HEADERS_AT_ONCE) as pool:
-        for case, sentences in zip(
-            cases, pool.map(lambda case: _misread(case, job.recipe), cases), strict=True
-        ):
-            for sentence in sentences:
-                concerned[sentence].append(case.case_id)
+    misread = in_order(lambda case: _misread(case, job.recipe), cases, _HEADERS_AT_ONCE)
+    for case, sentences in zip(cases, misread, strict=True):
+        for sentence in sentences:
+            concerned[sentence].append(case.case_id)
     return found + [f"{sentence} ({_cases(names)})" for sentence, names in concerned.items()]
 
 

@@ -2,26 +2,21 @@
 
 import os
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 
 from voxelbeam import storage
 from voxelbeam.errors import DataError, StorageError
 from voxelbeam.manifest import MANIFEST, Manifest, Shard, all_shards, read_cases
 from voxelbeam.pipelines.execution import Run
 from voxelbeam.pipelines.watcher import Watcher
+from voxelbeam.threads import in_order, usable_cores
 from voxelbeam.transforms.steps.verify import shard_problem
 from voxelbeam.transforms.steps.work_dir import WORK, read_lines, write_lines
 
 
 def shard_problems(folder: str, shards: list[Shard]) -> list[str]:
     """A sentence for each of `shards`, of the dataset at `folder`, that is missing or damaged."""
-    pool = ThreadPoolExecutor()
-    try:
-        return [
-            problem for problem in pool.map(lambda shard: shard_problem(folder, shard), shards) if problem
-        ]
-    finally:
-        pool.shutdown(cancel_futures=True)
+    problems = in_order(lambda shard: shard_problem(folder, shard), shards, min(32, usable_cores() + 4))
+    return [problem for problem in problems if problem]
 
 
 def shard_problems_by_runner(folder: str, shards: list[Shard], run: Run, watcher: Watcher) -> list[str]:

@@ -1,13 +1,13 @@
 """Ranges of a shard's bytes: from a local file, from a bucket, or from a record in memory."""
 
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import BinaryIO, ClassVar, Protocol
 
 from voxelbeam import storage
 from voxelbeam.records import Span
 from voxelbeam.storage import Buffer
+from voxelbeam.threads import in_order
 
 _REQUESTS_AT_ONCE = 16
 
@@ -56,9 +56,7 @@ class BucketRanges:
         return storage.read_range(self.entry, offset, offset + size)
 
     def read_each(self, spans: Sequence[Span]) -> Iterator[Buffer]:
-        # A pool of its own, since threads do not survive a fork.
-        with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
-            yield from pool.map(lambda span: self.read(*span), spans)
+        return in_order(lambda span: self.read(*span), spans, _REQUESTS_AT_ONCE)
 
 
 @dataclass(frozen=True)

@@ -3,14 +3,18 @@
 import functools
 import os
 import posixpath
-from collections.abc import Callable, Iterable, Iterator
-from typing import BinaryIO
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import BinaryIO, TypeVar
 
-from voxelbeam.errors import UsageError
+from voxelbeam.errors import BadFile, UsageError
 from voxelbeam.storage.access import Access, accessing
 from voxelbeam.storage.backend import Backend, Buffer, Entry, Snapshot, Stored
+from voxelbeam.threads import in_order
 
 __all__ = ["Access", "Buffer", "Entry", "Snapshot", "Stored", "accessing"]
+
+_REQUESTS_AT_ONCE = 8
+T = TypeVar("T")
 
 
 def is_remote(path: str) -> bool:
@@ -19,6 +23,22 @@ def is_remote(path: str) -> bool:
 
 def join(folder: str, *names: str) -> str:
     return posixpath.join(folder, *names)
+
+
+def common_folder(paths: Iterable[str]) -> str:
+    """The deepest folder that holds all these files."""
+    # Not os.path.commonpath, which would make gs:// into gs:/.
+    folders = {path.rpartition("/")[0] for path in paths}
+    return "/".join(os.path.commonprefix([folder.split("/") for folder in folders]))  # noqa: RUF071
+
+
+def check_utf8(paths: Iterable[str]) -> None:
+    """Raise `BadFile` for the first of `paths` that could not be written down as UTF-8."""
+    for path in paths:
+        try:
+            path.encode()
+        except UnicodeEncodeError:
+            raise BadFile(ascii(path), "Its name is not valid UTF-8.", "Rename it.") from None
 
 
 def resolve(path: object) -> str:
@@ -54,6 +74,12 @@ def read_range(entry: Entry, start: int, stop: int) -> bytes:
     """The bytes from `start` up to `stop`, or to the file's end, in one request and with no read-ahead."""
     stop = min(stop, entry.size)
     return _backend(entry.path).read_range(entry, min(start, stop), stop)
+
+
+def read_each(read: Callable[[Entry], T], files: Sequence[Entry]) -> Iterator[T]:
+    """`read` of each of many small `files`, in order. In a bucket that is mostly waiting, so a few run ahead."""
+    in_bucket = len(files) > 1 and is_remote(files[0].path)
+    return in_order(read, files, _REQUESTS_AT_ONCE if in_bucket else 1)
 
 
 def snapshot(path: str) -> Snapshot | None:

@@ -8,7 +8,6 @@ import posixpath
 import re
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from typing import Any, BinaryIO
 
@@ -22,6 +21,7 @@ from voxelbeam.storage.backend import Buffer, Entry, Snapshot, Stored, changed
 from voxelbeam.storage.gcs_errors import explain
 from voxelbeam.storage.gzip_encoding import InflatingReader, plain_size
 from voxelbeam.storage.streams import ChunkStream, RangeReader
+from voxelbeam.threads import in_order
 
 UPLOAD_BYTES = 16 << 20  # Each writer holds this much. GCS wants a multiple of 256 KiB.
 _CONNECTIONS = 32
@@ -60,9 +60,7 @@ class GcsStorage:
                     encoded.append(entry)
                 else:
                     yield entry
-        if encoded:
-            with ThreadPoolExecutor(_CONNECTIONS) as pool:
-                yield from pool.map(self._inflated, encoded)
+        yield from in_order(self._inflated, encoded, _CONNECTIONS)
         if not is_folder and (file := self.stat(root)):
             yield file
 
@@ -137,8 +135,7 @@ class GcsStorage:
 
     def delete(self, root: str, paths: list[str]) -> None:
         # The client's batch requests retry nothing, and hide the answers to their parts.
-        with ThreadPoolExecutor(_CONNECTIONS) as pool:
-            list(pool.map(self._delete, paths))
+        list(in_order(self._delete, paths, _CONNECTIONS))
 
     def _inflated(self, stored: Entry) -> Entry:
         size = plain_size(stored.path, stored.size, functools.partial(self._fetch, stored))

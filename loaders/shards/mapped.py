@@ -1,6 +1,5 @@
 """Shards as memory maps, so that a patch costs only its own rows. Each shard's CRC is checked once."""
 
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -20,6 +19,7 @@ from voxelbeam.loaders.shards.faults import require, wrong_case
 from voxelbeam.loaders.shards.memory_map import map_file, read_pieces, read_varints
 from voxelbeam.loaders.volumes import Patch, Region, power_of_two
 from voxelbeam.records import FOOTER_BYTES
+from voxelbeam.threads import in_order
 
 _PIECE_VOXELS = 32  # A region's rows are read in pieces of this width, as XLA needs a fixed one.
 
@@ -139,8 +139,7 @@ class MappedReader:
 
     @cached_property
     def _places(self) -> _Places:
-        with ThreadPoolExecutor(threads(8)) as pool:
-            shards = list(pool.map(_checked_records, self.selection.files))
+        shards = list(in_order(_checked_records, self.selection.files, threads(8)))
         records = [(shard, *record) for shard, found in enumerate(shards) for record in found]
         listed = [case for case in self.selection.cases for _ in range(case.records)]
         rows: list[tuple[Any, ...]] = []

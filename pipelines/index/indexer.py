@@ -12,8 +12,7 @@ from voxelbeam.pipelines.index.store import SERIES, Store, read_packed
 from voxelbeam.pipelines.index.tasks import Task, plan_tasks, tasks_path
 from voxelbeam.pipelines.listing_job import job_folder, run_listing, with_result
 from voxelbeam.pipelines.watcher import Watcher
-from voxelbeam.storage import Entry
-from voxelbeam.storage.paths import check_utf8
+from voxelbeam.storage import Entry, check_utf8
 from voxelbeam.transforms.formats.dicom.series import Series
 from voxelbeam.transforms.steps.processes import worker_processes
 from voxelbeam.transforms.steps.work_dir import write_lines

@@ -3,9 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
+from voxelbeam import storage
 from voxelbeam.pipelines.index.store import HEADER, SERIES, Store, read_packed
 from voxelbeam.pipelines.index.tasks import Task
-from voxelbeam.transforms.formats.dicom.fetching import in_order
 from voxelbeam.transforms.formats.dicom.header import Header, read_header
 from voxelbeam.transforms.formats.dicom.series import assemble
 from voxelbeam.transforms.steps.progress import Tick, tick
@@ -27,7 +27,7 @@ def assembled(batches: Iterable[bytes]) -> bytes:
 
 def _read(task: Task, store: Store, channel: str | None) -> Iterable[tuple[Header, bytes]]:
     headers = []
-    for header in in_order(read_header, task.files):
+    for header in storage.read_each(read_header, task.files):
         headers.append(header)
         tick(channel, Tick.SURVEYED)
     lines = [HEADER.dump_json(header, exclude_defaults=True) for header in headers]

@@ -15,7 +15,7 @@ from voxelbeam.geometry import shape_text
 from voxelbeam.pipelines.index.catalogue import Catalogue, Owners
 from voxelbeam.pipelines.layouts.listing import locate
 from voxelbeam.pipelines.tables import plain, read_table
-from voxelbeam.storage.paths import common_folder
+from voxelbeam.storage import common_folder
 from voxelbeam.transforms.formats.dicom.series import Item, Series
 
 COLUMNS = (

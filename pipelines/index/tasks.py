@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from voxelbeam import storage
 from voxelbeam.pipelines.index.store import files_of_batch
 from voxelbeam.storage import Entry
-from voxelbeam.transforms.formats.dicom.fetching import in_order
 
 _FEWEST_FILES, _MOST_FILES, _TASKS = 256, 2048, 256
 
@@ -23,7 +22,7 @@ class Task:
 def plan_tasks(files: Sequence[Entry], batches: Sequence[Entry]) -> list[Task]:
     """Tasks that give each of the `files` its header once, from the kept `batches` where they have it."""
     unread, tasks = dict.fromkeys(files), []
-    for batch, listed in zip(batches, in_order(files_of_batch, batches), strict=True):
+    for batch, listed in zip(batches, storage.read_each(files_of_batch, batches), strict=True):
         if lines := tuple(index for index, file in enumerate(listed) if file in unread):
             tasks.append(Task(kept=batch.path, lines=lines))
             for index in lines:

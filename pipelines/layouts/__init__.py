@@ -24,7 +24,7 @@ from voxelbeam.pipelines.layouts.folder_names import split_notices
 from voxelbeam.pipelines.layouts.listing import Listing
 from voxelbeam.pipelines.layouts.no_cases import explain
 from voxelbeam.recipe import Recipe
-from voxelbeam.storage.paths import check_utf8
+from voxelbeam.storage import check_utf8
 from voxelbeam.transforms.model.case import Case
 
 LAYOUTS: dict[str, Layout] = {

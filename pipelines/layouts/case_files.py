@@ -10,7 +10,7 @@ from dataclasses import replace
 from voxelbeam.errors import Fault, some
 from voxelbeam.pipelines.layouts.base import SECOND_FORMATS
 from voxelbeam.pipelines.layouts.listing import ScanFile, pick
-from voxelbeam.storage.paths import common_folder
+from voxelbeam.storage import common_folder
 from voxelbeam.transforms.formats import names_structures
 from voxelbeam.transforms.model.case import Case, Source
 

@@ -13,7 +13,6 @@ from voxelbeam.storage import Entry
 from voxelbeam.text import read_rows
 from voxelbeam.transforms.formats.dicom import SUFFIXES
 from voxelbeam.transforms.formats.dicom.elements import begins_as_dicom
-from voxelbeam.transforms.formats.dicom.fetching import in_order
 
 LOOKS_FOR = "DICOM files under any names, or a table from voxelbeam index"
 _MOST_SNIFFED = 64
@@ -38,7 +37,12 @@ def recognise(listing: Listing, recipe: Recipe) -> str | None:
         ]
     sample = unknown[:: len(unknown) // _MOST_SNIFFED + 1]
     return next(
-        (entry.path for entry, found in zip(sample, in_order(is_dicom, sample), strict=True) if found), None
+        (
+            entry.path
+            for entry, found in zip(sample, storage.read_each(is_dicom, sample), strict=True)
+            if found
+        ),
+        None,
     )
 
 

@@ -12,7 +12,7 @@ from voxelbeam.pipelines.layouts.folder_names import suggests_labels
 from voxelbeam.pipelines.layouts.listing import Listing, locate, look_up
 from voxelbeam.pipelines.layouts.pairs import has_few_pairs
 from voxelbeam.recipe import Recipe
-from voxelbeam.storage.paths import common_folder
+from voxelbeam.storage import common_folder
 from voxelbeam.text import Row, read_rows
 from voxelbeam.transforms.model.case import Case, Source
 

@@ -17,8 +17,7 @@ from voxelbeam.errors import BadFile, DataError, Fault, some
 from voxelbeam.manifest import MANIFEST, Manifest
 from voxelbeam.pipelines.index import Index, passing_index
 from voxelbeam.pipelines.record_index import RecordIndex, list_here
-from voxelbeam.storage import Entry
-from voxelbeam.storage.paths import common_folder
+from voxelbeam.storage import Entry, common_folder
 from voxelbeam.transforms.formats import FORMATS, split_suffix
 from voxelbeam.transforms.formats.scan import FindFile
 from voxelbeam.transforms.model.case import Source

@@ -6,19 +6,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from voxelbeam.pipelines.layouts.base import (
-    wants_labels,
-)
-from voxelbeam.pipelines.layouts.case_files import (
-    LABEL_WORD,
-    as_masks,
-    folded,
-)
-from voxelbeam.pipelines.layouts.folder_names import (
-    folders_to,
-    suggested_split,
-    suggests_labels,
-)
+from voxelbeam.pipelines.layouts.base import wants_labels
+from voxelbeam.pipelines.layouts.case_files import LABEL_WORD, as_masks, folded
+from voxelbeam.pipelines.layouts.folder_names import folders_to, suggested_split, suggests_labels
 from voxelbeam.pipelines.layouts.listing import Listing, ScanFile, ancestors, series_at
 from voxelbeam.pipelines.splits.split_files import split_named
 from voxelbeam.recipe import Recipe

@@ -25,11 +25,7 @@ from voxelbeam.pipelines.layouts.case_files import (
     reasons_for,
     twice_named,
 )
-from voxelbeam.pipelines.layouts.folder_names import (
-    shared_folders,
-    split_of,
-    suggested_split,
-)
+from voxelbeam.pipelines.layouts.folder_names import shared_folders, split_of, suggested_split
 from voxelbeam.pipelines.layouts.listing import Listing, ScanFile, pick
 from voxelbeam.pipelines.layouts.pairing import NUMBERED_LABEL, SIDE, Key, Pair, Pairing
 from voxelbeam.recipe import Recipe

@@ -10,7 +10,7 @@ from apache_beam.options.pipeline_options import DirectOptions, PipelineOptions,
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
 from voxelbeam.errors import UsageError
-from voxelbeam.pipelines.execution import usable_cores
+from voxelbeam.threads import usable_cores
 
 
 def default_workers(options: PipelineOptions) -> int:

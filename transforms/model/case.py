@@ -4,8 +4,7 @@ from dataclasses import dataclass, field
 
 from voxelbeam.errors import Fault
 from voxelbeam.geometry import Grid
-from voxelbeam.storage import Entry
-from voxelbeam.storage.paths import common_folder
+from voxelbeam.storage import Entry, common_folder
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,10 +2,10 @@
 
 import posixpath
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 
 from voxelbeam import storage
 from voxelbeam.storage import Stored
+from voxelbeam.threads import in_order
 from voxelbeam.transforms.model.job import Job
 from voxelbeam.transforms.steps.plan.shards import split_order
 from voxelbeam.transforms.steps.work_dir import WorkDir
@@ -40,6 +40,4 @@ def _pieces(job: Job, shards: list[str]) -> Iterator[bytes]:
             yield from iter(lambda: stream.read(_PIECE_BYTES), b"")
     # Thousands of small files in a bucket are read side by side; a disk's few large ones need no more memory.
     at_once = _READ_AT_ONCE if storage.is_remote(job.out) else 1
-    with ThreadPoolExecutor(at_once) as pool:
-        for first in range(0, len(shards), at_once):
-            yield from pool.map(storage.read, map(work_dir.rows_of, shards[first : first + at_once]))
+    yield from in_order(storage.read, map(work_dir.rows_of, shards), at_once)

@@ -9,7 +9,6 @@ import numpy as np
 from voxelbeam import storage
 from voxelbeam.errors import BadFile, Fault
 from voxelbeam.storage import Entry
-from voxelbeam.transforms.formats.dicom.fetching import in_order
 from voxelbeam.transforms.formats.dicom.header import Header
 from voxelbeam.transforms.formats.dicom.pixels import PixelData
 from voxelbeam.transforms.formats.scan import decoding
@@ -31,7 +30,7 @@ def each_once(headers: Sequence[Header]) -> tuple[list[Header], list[Entry]]:
         if (header.fault and sound[header.identity] == 1) or unique.setdefault(key, header) is not header:
             copies.append(header.file)
             twins |= {} if header.fault else {header.file: (unique[key], header)}
-    differences = in_order(lambda file: _difference(*twins[file]), list(twins))
+    differences = storage.read_each(lambda file: _difference(*twins[file]), list(twins))
     for (kept, twin), difference in zip(twins.values(), differences, strict=True):
         if difference:
             cause = f"Its header makes it a copy of {twin.file.path}, but {difference}."

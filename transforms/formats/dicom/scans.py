@@ -15,7 +15,6 @@ from voxelbeam.storage import Entry
 from voxelbeam.transforms.formats.dicom import tags
 from voxelbeam.transforms.formats.dicom.contours import StructureSet
 from voxelbeam.transforms.formats.dicom.elements import read_elements, read_start
-from voxelbeam.transforms.formats.dicom.fetching import in_order
 from voxelbeam.transforms.formats.dicom.header import read_header
 from voxelbeam.transforms.formats.dicom.placement import DrawnOn, reaches_outside
 from voxelbeam.transforms.formats.dicom.references import read_references
@@ -166,7 +165,7 @@ class LabelScan(Scan):
 
 def _only_item(files: Sequence[Entry]) -> Item:
     """The one volume among `files`, or else their one label file."""
-    headers = list(in_order(read_header, files))
+    headers = list(storage.read_each(read_header, files))
     found = sort_into_series(headers)
     if not any(
         series.items for series in found

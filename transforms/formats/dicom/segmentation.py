@@ -12,13 +12,7 @@ from voxelbeam.transforms.formats.dicom.elements import DicomFile
 from voxelbeam.transforms.formats.dicom.groups import frame_groups
 from voxelbeam.transforms.formats.dicom.header import plane_of
 from voxelbeam.transforms.formats.dicom.pixels import PixelData, encoding_of
-from voxelbeam.transforms.formats.dicom.placement import (
-    DrawnOn,
-    Layers,
-    distinct_depths,
-    least_gap,
-    paint,
-)
+from voxelbeam.transforms.formats.dicom.placement import DrawnOn, Layers, distinct_depths, least_gap, paint
 from voxelbeam.transforms.formats.dicom.references import segment_names
 from voxelbeam.transforms.formats.dicom.stack import axes_of
 from voxelbeam.transforms.voxels.arrays import Array

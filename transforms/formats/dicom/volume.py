@@ -8,7 +8,6 @@ import numpy as np
 
 from voxelbeam import storage
 from voxelbeam.storage import Entry
-from voxelbeam.transforms.formats.dicom.fetching import in_order
 from voxelbeam.transforms.formats.dicom.pixels import Encoding, PixelData
 from voxelbeam.transforms.formats.dicom.stack import Slice, Stack
 from voxelbeam.transforms.formats.scan import decoding
@@ -65,7 +64,7 @@ def _stored_slices(stack: Stack, files: Sequence[Entry]) -> Iterator[tuple[int, 
     """Each slice's index and stored values, with each file opened once."""
     order = sorted(range(len(stack.slices)), key=lambda index: stack.slices[index][:4])
     by_file = itertools.groupby(order, key=lambda index: stack.slices[index].file)
-    for file, data, (_, same_file) in zip(files, in_order(_fetched, files), by_file, strict=True):
+    for file, data, (_, same_file) in zip(files, storage.read_each(_fetched, files), by_file, strict=True):
         indices = list(same_file)
         first = stack.slices[indices[0]]
         with storage.open(file) if data is None else io.BytesIO(data) as stream, decoding(file.path, "DICOM"):

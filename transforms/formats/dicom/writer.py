@@ -14,7 +14,6 @@ from voxelbeam import storage
 from voxelbeam.errors import BadFile, some
 from voxelbeam.geometry import Grid
 from voxelbeam.storage import Entry
-from voxelbeam.transforms.formats.dicom.fetching import in_order
 from voxelbeam.transforms.formats.dicom.header import read_header
 from voxelbeam.transforms.formats.dicom.series import Item, sort_into_series
 from voxelbeam.transforms.formats.dicom.stack import Stack
@@ -44,7 +43,7 @@ def as_seg(label: Array, grid: Grid, paths: Sequence[str], names: Mapping[int, s
     Raises `BadFile` if the volume is not at hand, or cannot be referred to.
     """
     item, stack = _source_volume(grid, paths)
-    images = list(in_order(_read_source, item.files))
+    images = list(storage.read_each(_read_source, item.files))
     if not stack.is_even:  # A segmentation belongs on the true slices, and not on those between them.
         label = label[np.rint(stack.depths / stack.gap).astype(int)]
     present = {int(value) for plane in label for value in np.unique(plane)}
@@ -85,7 +84,7 @@ def _source_volume(grid: Grid, paths: Sequence[str]) -> tuple[Item, Stack]:
 def _volumes_among(files: frozenset[Entry]) -> dict[str, list[Item]]:
     """The volumes that each file is a part of."""
     volumes: dict[str, list[Item]] = {}
-    for series in sort_into_series(in_order(read_header, list(files))):
+    for series in sort_into_series(storage.read_each(read_header, list(files))):
         for item in series.items:
             for file in item.files:
                 volumes.setdefault(file.path, []).append(item)

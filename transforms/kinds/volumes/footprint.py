@@ -6,9 +6,7 @@ from math import prod
 from voxelbeam.transforms.formats.scan import Scan
 from voxelbeam.transforms.kinds.volumes.placement import CaseGrid
 from voxelbeam.transforms.kinds.volumes.structures import structures_of
-from voxelbeam.transforms.voxels.orientation import (
-    swaps_axes,
-)
+from voxelbeam.transforms.voxels.orientation import swaps_axes
 
 
 def file_bytes(scan: Scan) -> int:

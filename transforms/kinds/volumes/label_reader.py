@@ -15,11 +15,7 @@ from voxelbeam.transforms.model.job import Job
 from voxelbeam.transforms.voxels.alignment import Alignment
 from voxelbeam.transforms.voxels.arrays import Array
 from voxelbeam.transforms.voxels.labels import ClassMap, is_foreground, to_classes
-from voxelbeam.transforms.voxels.orientation import (
-    in_millimetres,
-    inverse,
-    orient_in_place,
-)
+from voxelbeam.transforms.voxels.orientation import in_millimetres, inverse, orient_in_place
 from voxelbeam.transforms.voxels.resampler import resample_label
 
 

@@ -20,10 +20,7 @@ from voxelbeam.transforms.model.job import Job
 from voxelbeam.transforms.model.summary import Probed
 from voxelbeam.transforms.voxels.alignment import Alignment
 from voxelbeam.transforms.voxels.arrays import Array, narrowed
-from voxelbeam.transforms.voxels.orientation import (
-    orient_grid,
-    orient_in_place,
-)
+from voxelbeam.transforms.voxels.orientation import orient_grid, orient_in_place
 from voxelbeam.transforms.voxels.resampler import resample_image
 
 _LARGEST_VALUE = float(np.finfo(np.float32).max)
