@@ -88,7 +88,7 @@ def _parse(words: list[str]) -> argparse.Namespace:
     if "--help" in words or "-h" in words:
         words = ["--help"]
     elif foreign and command.get_default("accepts_beam_flags"):
-        from voxelbeam.cli.run_options import silence_logs
+        from voxelbeam.cli.options import silence_logs
 
         silence_logs()
         from voxelbeam.pipelines.runners.flags import split_flags

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TimeRemainingColumn
 
-from voxelbeam.cli.run_options import silence_logs
+from voxelbeam.cli.options import silence_logs
 from voxelbeam.errors import plural, some
 from voxelbeam.pipelines.watcher import Watcher
 from voxelbeam.transforms.model.job import Job

@@ -13,8 +13,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from voxelbeam.dataset.selection import Selection
 from voxelbeam.loaders.hosts import threads
+from voxelbeam.loaders.shards import group_of, starts_of
 from voxelbeam.loaders.shards.mapped import MappedReader
-from voxelbeam.loaders.shards.numbering import group_of, starts_of
 from voxelbeam.loaders.shards.stream import StreamReader
 
 

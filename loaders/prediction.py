@@ -14,8 +14,8 @@ from voxelbeam.dataset.selection import Path, Selection
 from voxelbeam.errors import BadFile, DataError, UsageError
 from voxelbeam.geometry import Box, triple
 from voxelbeam.loaders.forms import ImageForm
+from voxelbeam.loaders.shards import wrong_case
 from voxelbeam.loaders.shards.choice import can_map
-from voxelbeam.loaders.shards.faults import wrong_case
 from voxelbeam.loaders.shards.mapped import MappedReader
 from voxelbeam.loaders.volumes import StoredVolume, case_id_of, decode_volume
 from voxelbeam.loaders.window import Window

@@ -3,8 +3,7 @@
 import argparse
 import sys
 
-from voxelbeam.cli.options import add_source_flags, recipe_of
-from voxelbeam.cli.run_options import add_access_flags, run_of
+from voxelbeam.cli.options import add_access_flags, add_source_flags, recipe_of, run_of
 from voxelbeam.errors import FaultyCases, plural
 
 

@@ -6,7 +6,7 @@ Beam's own flags, such as --runner, pass through.
 import argparse
 from collections import Counter
 
-from voxelbeam.cli import run_options
+from voxelbeam.cli.options import accept_beam_flags, add_access_flags, run_of
 from voxelbeam.errors import plural, some
 
 
@@ -21,8 +21,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--workers", type=int, metavar="N", help="threads of a local run (default: all cores)"
     )
-    run_options.add_access_flags(parser)
-    run_options.accept_beam_flags(parser)
+    add_access_flags(parser)
+    accept_beam_flags(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -30,7 +30,7 @@ def run(arguments: argparse.Namespace) -> int:
     from voxelbeam.pipelines.index.command import run_index
     from voxelbeam.pipelines.index.table import problem_of
 
-    options = run_options.run_of(arguments, overwrite=arguments.overwrite, workers=arguments.workers)
+    options = run_of(arguments, overwrite=arguments.overwrite, workers=arguments.workers)
     with progress_bars() as watcher:
         catalogue = run_index(arguments.sources, arguments.to, options, watcher)
     items = catalogue.items

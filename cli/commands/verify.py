@@ -2,7 +2,7 @@
 
 import argparse
 
-from voxelbeam.cli.run_options import accept_beam_flags, add_access_flags, run_of
+from voxelbeam.cli.options import accept_beam_flags, add_access_flags, run_of
 from voxelbeam.errors import DataError, plural
 
 

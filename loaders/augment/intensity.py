@@ -6,8 +6,7 @@ import tensorflow as tf
 
 from voxelbeam.dataset import checks
 from voxelbeam.loaders import channels
-from voxelbeam.loaders.augment.base import ImageChange, Range, within
-from voxelbeam.loaders.augment.fields import smooth_field
+from voxelbeam.loaders.augment.base import ImageChange, Range, smooth_field, within
 
 
 @dataclass(frozen=True, kw_only=True)

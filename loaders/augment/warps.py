@@ -8,8 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from voxelbeam.dataset import checks
-from voxelbeam.loaders.augment.base import Range, within
-from voxelbeam.loaders.augment.fields import smooth_field
+from voxelbeam.loaders.augment.base import Range, smooth_field, within
 from voxelbeam.loaders.augment.resampling import Warp, WarpFrame
 
 _THICK = 3  # Slices over so many times as thick as the voxels are wide hold too little to mix with others.

@@ -15,7 +15,7 @@ from voxelbeam.dataset.shards import ShardFile
 from voxelbeam.errors import DataError
 from voxelbeam.geometry import Shape
 from voxelbeam.loaders.hosts import threads
-from voxelbeam.loaders.shards.faults import require, wrong_case
+from voxelbeam.loaders.shards import require, wrong_case
 from voxelbeam.loaders.shards.memory_map import map_file, read_pieces, read_varints
 from voxelbeam.loaders.volumes import Patch, Region, power_of_two
 from voxelbeam.records import FOOTER_BYTES

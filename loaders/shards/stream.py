@@ -7,8 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from voxelbeam.dataset.selection import Selection
-from voxelbeam.loaders.shards.faults import require, wrong_case
-from voxelbeam.loaders.shards.numbering import group_of, starts_of
+from voxelbeam.loaders.shards import group_of, require, starts_of, wrong_case
 from voxelbeam.loaders.volumes import case_id_of
 
 

@@ -1,13 +1,23 @@
-"""What a format provides to `restore`: a label as the bytes of a file."""
+"""What a format provides to `restore`: a label as the bytes of a file, with the mark by which it knows its own.
 
+The mark stands near the file's start, where the format has room for a comment, and holds a hash of all that
+follows. So it travels with a copy, and a file that somebody has corrected since is no longer taken for ours.
+"""
+
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import xxhash
+
+from voxelbeam import storage
 from voxelbeam.geometry import Grid
-from voxelbeam.transforms.formats import marks
 from voxelbeam.transforms.formats.affines import unit_of
 from voxelbeam.transforms.voxels.arrays import Array
+
+_START_BYTES = 256
+_MARK = re.compile(rb"voxelbeam restore ([0-9a-f]{16}) ([0-9]{1,19}) ([0-9a-f]{16})")
 
 
 @dataclass(frozen=True)
@@ -45,8 +55,8 @@ class RestoredLabel:
         return unit_of(self.grid) if self.has_source_format else 1.0
 
     def mark(self, rest: bytes) -> bytes:
-        """The comment that a file must have within its first 256 bytes. `rest` is the file after it."""
-        return marks.mark(self.dataset, rest)
+        """Under 80 bytes of ASCII that a file must have within its first 256. `rest` is the file after it."""
+        return f"voxelbeam restore {self.dataset} {len(rest)} {xxhash.xxh3_64_hexdigest(rest)}".encode()
 
 
 @dataclass(frozen=True)
@@ -59,3 +69,18 @@ class Writer:
 
     def suffix_for(self, label: RestoredLabel) -> str:
         return self.suffix if isinstance(self.suffix, str) else self.suffix(label)
+
+
+def dataset_key(fingerprint: str) -> str:
+    """What stands for a dataset in a mark."""
+    return xxhash.xxh3_64_hexdigest(fingerprint.encode())
+
+
+def marked_dataset(file: storage.Entry) -> str | None:
+    """The key of the dataset that `restore` wrote the file for, or None if it did not write it as it is."""
+    with storage.open(file) as stream:
+        found = _MARK.search(stream.read(_START_BYTES))
+        if not found or not 0 <= file.size - int(found[2]) <= 4 * _START_BYTES:
+            return None
+        stream.seek(file.size - int(found[2]))
+        return found[1].decode() if xxhash.xxh3_64_hexdigest(stream.read()) == found[3].decode() else None

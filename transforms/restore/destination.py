@@ -3,7 +3,7 @@
 from voxelbeam import storage
 from voxelbeam.errors import BadFile
 from voxelbeam.manifest import CaseRow
-from voxelbeam.transforms.formats.marks import marked_dataset
+from voxelbeam.transforms.formats.writer import marked_dataset
 from voxelbeam.transforms.restore.predictions import file_stem
 from voxelbeam.transforms.restore.sources import Sources
 

@@ -13,8 +13,7 @@ from voxelbeam.errors import BadFile, DataError, Fault, StorageError, UsageError
 from voxelbeam.manifest import CaseRow, Manifest, dataset_folder, read_cases
 from voxelbeam.recipe import MAX_CLASS
 from voxelbeam.transforms.formats import FORMATS, WRITERS
-from voxelbeam.transforms.formats.marks import dataset_key
-from voxelbeam.transforms.formats.writer import RestoredLabel, Writer
+from voxelbeam.transforms.formats.writer import RestoredLabel, Writer, dataset_key
 from voxelbeam.transforms.restore.destination import Destination
 from voxelbeam.transforms.restore.inverse import undo
 from voxelbeam.transforms.restore.label_values import LabelValues

@@ -11,8 +11,14 @@ import xxhash
 from voxelbeam.errors import BadFile, Fault
 from voxelbeam.storage import Entry
 from voxelbeam.transforms.formats.dicom import SUFFIXES, tags
-from voxelbeam.transforms.formats.dicom.elements import DicomFile, begins_as_dicom, read_elements, read_start
-from voxelbeam.transforms.formats.dicom.groups import FrameGroups, frame_groups
+from voxelbeam.transforms.formats.dicom.elements import (
+    DicomFile,
+    FrameGroups,
+    begins_as_dicom,
+    frame_groups,
+    read_elements,
+    read_start,
+)
 from voxelbeam.transforms.formats.dicom.pixels import Encoding, encoding_of
 from voxelbeam.transforms.formats.dicom.references import References, read_references
 from voxelbeam.transforms.formats.dicom.suv import Uptake, read_uptake

@@ -8,8 +8,7 @@ import numpy as np
 
 from voxelbeam.geometry import Grid
 from voxelbeam.transforms.formats.dicom import tags
-from voxelbeam.transforms.formats.dicom.elements import DicomFile
-from voxelbeam.transforms.formats.dicom.groups import frame_groups
+from voxelbeam.transforms.formats.dicom.elements import DicomFile, frame_groups
 from voxelbeam.transforms.formats.dicom.header import plane_of
 from voxelbeam.transforms.formats.dicom.pixels import PixelData, encoding_of
 from voxelbeam.transforms.formats.dicom.placement import DrawnOn, Layers, distinct_depths, least_gap, paint

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from datetime import date
 
 from voxelbeam.transforms.formats.dicom import tags
-from voxelbeam.transforms.formats.dicom.elements import Elements
-from voxelbeam.transforms.formats.dicom.groups import FrameGroups
+from voxelbeam.transforms.formats.dicom.elements import Elements, FrameGroups
 
 _DAY, _HOUR, _MINUTE = 86400, 3600, 60
 _MOST_HALF_LIVES = 12
