@@ -16,7 +16,7 @@ from voxelbeam.errors import UsageError, VoxelbeamError, nearest
 from voxelbeam.options import arguments_of
 from voxelbeam.pipelines.runners.dataflow import run_on_dataflow
 from voxelbeam.pipelines.runners.flags import beam_parser, own_options
-from voxelbeam.transforms.steps.work_dir import WorkDir
+from voxelbeam.transforms.work_dir import WorkDir
 
 _NOT_PARAMETERS = {"help", "workers", "no_wait"}
 

@@ -9,7 +9,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TimeR
 from voxelbeam.cli.options import silence_logs
 from voxelbeam.errors import plural, some
 from voxelbeam.pipelines.watcher import Watcher
-from voxelbeam.transforms.model.job import Job
+from voxelbeam.transforms.job import Job
 
 
 class _Bars(Watcher):
@@ -20,7 +20,7 @@ class _Bars(Watcher):
 
     def listed(self, job: Job, cases: int) -> None:
         self.counting("Surveying", cases)
-        channels = some((channel.name for channel in job.channels), 8)
+        channels = some((channel.name for channel in job.settings.channels), 8)
         self.announce(f"Layout {job.recipe.layout}: {plural(cases, 'case')}{channels and f' of {channels}'}.")
 
     def counting(self, title: str, total: int) -> None:

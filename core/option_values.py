@@ -3,12 +3,34 @@
 import os
 import re
 from collections.abc import Callable
+from dataclasses import dataclass
 from fractions import Fraction
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, FiniteFloat
 
 MAX_CLASS = 65535
+
+
+@dataclass(frozen=True)
+class Crop:
+    """The value of `--crop`, which a `Recipe` and a manifest hold as text."""
+
+    mode: Literal["auto", "global", "case", "none", "centre"]
+    sides: tuple[int, int] | None = None
+    """The height and the width of a centre."""
+
+    @classmethod
+    def parse(cls, text: str) -> "Crop":
+        match text.strip().lower():
+            case "auto" | "global" | "case" | "none" as mode:
+                return cls(mode)
+            case other if sides := re.fullmatch(r"([1-9][0-9]*)[x×]([1-9][0-9]*)", other):
+                return cls("centre", (int(sides[1]), int(sides[2])))
+        raise ValueError("give auto, global, case, none, or HxW as in 288x288")
+
+    def __str__(self) -> str:
+        return "x".join(map(str, self.sides)) if self.sides else self.mode
 
 
 def _listed(value: Any) -> Any:
@@ -59,13 +81,6 @@ def _orientation(code: str) -> str:
     if len(code) != 3 or not all(set(axis) & set(code) for axis in ("LR", "PA", "IS")):
         raise ValueError("give keep, or one letter from each of L/R, P/A and I/S, as in LPS")
     return code
-
-
-def _crop(text: str) -> str:
-    text = text.strip().lower().replace("×", "x")
-    if not re.fullmatch(r"auto|global|case|none|[1-9][0-9]*x[1-9][0-9]*", text):
-        raise ValueError("give auto, global, case, none, or HxW as in 288x288")
-    return text
 
 
 def _subject(pattern: str) -> str:
@@ -141,7 +156,7 @@ Classes = Annotated[
 Subject = Annotated[str, AfterValidator(_subject)]
 Orientation = Annotated[str, AfterValidator(_orientation)]
 Spacing = Annotated[tuple[float, float, float] | Literal["median"] | None, BeforeValidator(_spacing)]
-Crop = Annotated[str, AfterValidator(_crop)]
+CropText = Annotated[str, AfterValidator(lambda text: str(Crop.parse(text)))]
 Shards = Annotated[Annotated[int, Field(ge=1)] | None, BeforeValidator(lambda n: None if n == "auto" else n)]
 Name = Annotated[str, Field(min_length=1)]
 AS_NUMBER = BeforeValidator(

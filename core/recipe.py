@@ -100,7 +100,8 @@ class Recipe(BaseModel):
         values.Spacing, Option("geometry", "D,H,W", "resample to these mm, or to the median", on_fit="fixed")
     ] = None
     crop: Annotated[
-        values.Crop, Option("geometry", "MODE", "auto (default), global, case, none, or HxW", on_fit="fixed")
+        values.CropText,
+        Option("geometry", "MODE", "auto (default), global, case, none, or HxW", on_fit="fixed"),
     ] = "auto"
     normalize: Annotated[
         tuple[Annotated[Normalize, AS_WORD], ...],

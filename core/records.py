@@ -20,6 +20,7 @@ from voxelbeam.errors import BadFile
 from voxelbeam.storage import Buffer
 
 MAX_RECORD_BYTES = (1 << 31) - 1  # Protobuf's limit.
+MAX_PAYLOAD_BYTES = MAX_RECORD_BYTES - (1 << 20)  # Leaves room for a record's small features.
 HEADER_BYTES, FOOTER_BYTES = 12, 4
 _BYTES_LIST, _FLOAT_LIST, _INT64_LIST = 1, 2, 3
 _GZIP_WINDOW = 31

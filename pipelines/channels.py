@@ -7,7 +7,8 @@ from voxelbeam.errors import UsageError, plural, some
 from voxelbeam.manifest import Method
 from voxelbeam.pipelines.layouts.base import Collection
 from voxelbeam.recipe import Recipe, flag
-from voxelbeam.transforms.model.job import AIR, ChannelSpec
+from voxelbeam.transforms.formats.scan import AIR
+from voxelbeam.transforms.scan.settings import ChannelSpec
 
 T = TypeVar("T")
 

@@ -19,10 +19,9 @@ from voxelbeam.pipelines.staleness import corrections, differences
 from voxelbeam.pipelines.watcher import Watcher
 from voxelbeam.recipe import Recipe
 from voxelbeam.storage.access import accessing
-from voxelbeam.transforms.model.job import Job
+from voxelbeam.transforms.job import Job
 from voxelbeam.transforms.steps.commit import current_manifest, delete_surveys, lost_race, tidy
 from voxelbeam.transforms.steps.repair import lost_files, plan_repairs
-from voxelbeam.transforms.steps.work_dir import WorkDir
 
 if TYPE_CHECKING:
     from apache_beam.options.pipeline_options import PipelineOptions
@@ -163,7 +162,7 @@ def run_check(sources: Sequence[Path], recipe: Recipe, run: Run, watcher: Watche
             faults = [fault for fault in error.faults if fault.file != out]
             faults = faults or [replace(fault, file=str(sources[0])) for fault in error.faults]
             return Checked(None, faults, prepared.job.notices, prepared.left_out)
-        draft = parse_manifest(storage.read(WorkDir(out, prepared.job.fingerprint).draft), out)
+        draft = parse_manifest(storage.read(prepared.job.work_dir.draft), out)
         return Checked(
             draft.model_copy(update={"skipped": ()}), draft.skipped, draft.warnings, prepared.left_out
         )
@@ -244,19 +243,16 @@ def _repair(old: Manifest, lost: set[str], prepared: Prepared, run: Run, watcher
     cases = {case.case_id: case for case in (*prepared.cases, *prepared.unchanged)}
     repairs = plan_repairs(lost, read_cases(job.out, old), cases, old.label_dtype)
     probed = Recipe(spacing=resolved.get("spacing"), classes=resolved.get("classes"))
-    recipe = job.recipe.model_copy(
-        update={"spacing": probed.spacing, "classes": job.recipe.classes or probed.classes}
-    )
-    if has_ended := execute_repairs(
-        repairs, replace(job, fingerprint=old.fingerprint, recipe=recipe), run, watcher
-    ):
-        tidy(WorkDir(job.out, old.fingerprint))
+    job = replace(job, fingerprint=old.fingerprint)
+    job = job.with_options(spacing=probed.spacing, classes=job.recipe.classes or probed.classes)
+    if has_ended := execute_repairs(repairs, job, run, watcher):
+        tidy(job.work_dir)
     return has_ended
 
 
 def _write(prepared: Prepared, run: Run, watcher: Watcher) -> Manifest | None:
     job = prepared.job
-    work_dir = WorkDir(job.out, job.fingerprint)
+    work_dir = job.work_dir
     try:
         has_ended = execute(prepared, run, watcher, write=True)
     except FaultyCases:

@@ -10,13 +10,13 @@ from voxelbeam.errors import Fault, FaultyCases, UsageError, plural
 from voxelbeam.pipelines.preparation import Prepared
 from voxelbeam.pipelines.watcher import Watcher
 from voxelbeam.threads import usable_cores
-from voxelbeam.transforms.kinds.memory import memory_limit
-from voxelbeam.transforms.model.case import Case
-from voxelbeam.transforms.model.job import Job
+from voxelbeam.transforms.case import Case
+from voxelbeam.transforms.job import Job
+from voxelbeam.transforms.scan.memory import memory_limit
 from voxelbeam.transforms.steps.batches import Listed
 from voxelbeam.transforms.steps.processes import worker_processes
 from voxelbeam.transforms.steps.repair import Repair
-from voxelbeam.transforms.steps.work_dir import WorkDir, read_lines, write_lines
+from voxelbeam.transforms.work_dir import read_lines, write_lines
 
 if TYPE_CHECKING:
     from apache_beam.options.pipeline_options import PipelineOptions
@@ -63,7 +63,7 @@ class Run:
 def execute(prepared: Prepared, run: Run, watcher: Watcher, *, write: bool) -> bool:
     """Run the graph, and raise our own error for a job that stopped. Returns whether the job has ended."""
     job, cases = prepared.job, prepared.cases
-    work_dir = WorkDir(job.out, job.fingerprint)
+    work_dir = job.work_dir
     if write and not storage.is_remote(job.out):
         job = replace(job, kept_voxels=work_dir.kept_voxels)
     watcher.listed(job, len(cases))
@@ -90,7 +90,7 @@ def execute_repairs(repairs: Sequence[Repair], job: Job, run: Run, watcher: Watc
     from voxelbeam.pipelines.graph import expand_repair
 
     watcher.announce(f"Writing {plural(len(repairs), 'lost shard')} again.")
-    write_lines(WorkDir(job.out, job.fingerprint).repairs, Repair, repairs)
+    write_lines(job.work_dir.repairs, Repair, repairs)
     return _run_graph(
         expand_repair, job, [task.case for repair in repairs for task in repair.cases], run, watcher
     )
@@ -110,7 +110,7 @@ def _run_graph(
     return runners.run_graph(
         lambda pipeline, channel: expand(pipeline, replace(job, progress=channel)),
         run.pipeline_options,
-        folder=WorkDir(job.out, job.fingerprint).folder,
+        folder=job.work_dir.folder,
         watcher=watcher,
         workers=local_workers,
         wait=run.wait,

@@ -10,8 +10,9 @@ import json
 from collections.abc import Iterable, Sequence
 
 from voxelbeam.recipe import OPTIONS, Recipe
-from voxelbeam.transforms.model.case import Case
-from voxelbeam.transforms.model.job import ARITHMETIC_VERSION, Classes
+from voxelbeam.transforms.case import Case
+from voxelbeam.transforms.job import ARITHMETIC_VERSION
+from voxelbeam.transforms.scan.settings import Classes
 
 _FIRST_OPTIONS = {
     *("layout", "modalities", "truth", "unlabelled", "label_map", "validation", "folds", "seed", "subject"),

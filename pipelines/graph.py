@@ -9,14 +9,13 @@ from apache_beam.pvalue import AsSingleton
 
 from voxelbeam import storage
 from voxelbeam.transforms.beam import ptransforms as step
-from voxelbeam.transforms.model.job import Job
+from voxelbeam.transforms.job import Job
 from voxelbeam.transforms.steps.probe import needs_probe
-from voxelbeam.transforms.steps.work_dir import WorkDir
 
 
 def expand(pipeline: beam.Pipeline, job: Job, *, write: bool = True) -> None:
     """Without `write`, the graph ends with the plan."""
-    work_dir = WorkDir(job.out, job.fingerprint)
+    work_dir = job.work_dir
     batches = pipeline | beam.Impulse() | step.ListBatches(work_dir, any(storage.walk(work_dir.surveys)))
     settled = AsSingleton(batches | step.Probe(job)) if needs_probe(job) else job
     surveyed = batches | step.Survey(settled)
@@ -30,5 +29,5 @@ def expand(pipeline: beam.Pipeline, job: Job, *, write: bool = True) -> None:
 
 def expand_repair(pipeline: beam.Pipeline, job: Job) -> None:
     """The graph's last two steps alone, for the shards that a finished dataset has lost."""
-    repairs = pipeline | beam.Impulse() | step.ListRepairs(WorkDir(job.out, job.fingerprint))
+    repairs = pipeline | beam.Impulse() | step.ListRepairs(job.work_dir)
     _ = repairs | step.WriteShards(job) | step.Commit(job)

@@ -15,9 +15,9 @@ from voxelbeam.options import option_text
 from voxelbeam.pipelines.layouts.base import Collection
 from voxelbeam.pipelines.splits.assignment import Earlier
 from voxelbeam.recipe import OPTIONS, Recipe, flag
+from voxelbeam.transforms.case import StoredVoxels
 from voxelbeam.transforms.formats import names_structures
-from voxelbeam.transforms.model.case import StoredVoxels
-from voxelbeam.transforms.model.inherited import Inherited
+from voxelbeam.transforms.scan.settings import Inherited
 
 PLACEHOLDER = re.compile(r"image|channel\d+|class \d+|", re.IGNORECASE)
 _SORT_OF_SCAN = {

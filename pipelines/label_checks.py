@@ -8,8 +8,8 @@ from voxelbeam.errors import Fault, UsageError
 from voxelbeam.pipelines.inheritance import PLACEHOLDER, Inheritance
 from voxelbeam.pipelines.layouts.base import missing_label
 from voxelbeam.recipe import Recipe
+from voxelbeam.transforms.case import Case
 from voxelbeam.transforms.formats import names_structures
-from voxelbeam.transforms.model.case import Case
 
 
 def has_structures(cases: Sequence[Case]) -> bool:

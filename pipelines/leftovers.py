@@ -6,7 +6,7 @@ from voxelbeam import storage
 from voxelbeam.errors import StorageError, plural
 from voxelbeam.pipelines.watcher import Watcher
 from voxelbeam.transforms.steps.commit import data_files, tidy, unfinished_builds
-from voxelbeam.transforms.steps.work_dir import WorkDir
+from voxelbeam.transforms.work_dir import WorkDir
 
 
 def mark_stopped(work_dir: WorkDir) -> None:

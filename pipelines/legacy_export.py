@@ -17,10 +17,10 @@ from voxelbeam.pipelines.execution import Run
 from voxelbeam.pipelines.layouts.base import wants_labels
 from voxelbeam.pipelines.watcher import Watcher
 from voxelbeam.recipe import Recipe
+from voxelbeam.records import MAX_PAYLOAD_BYTES
 from voxelbeam.storage import Buffer, Stored
 from voxelbeam.transforms.formats.legacy.brain_records import encode_brain
 from voxelbeam.transforms.formats.legacy.prepro import PREPRO, Prepro
-from voxelbeam.transforms.model.limits import MAX_PAYLOAD_BYTES
 
 _FOLDERS = {"train": "train", "validation": "val"}
 _LAST_CLASS = 3

@@ -12,7 +12,7 @@ from voxelbeam.manifest import Notice, Target, notice
 from voxelbeam.pipelines.layouts.base import Collection
 from voxelbeam.pipelines.tables import Table, read_table
 from voxelbeam.recipe import Recipe
-from voxelbeam.transforms.model.case import Case
+from voxelbeam.transforms.case import Case
 
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "-", "?"}
 _NUMBER = re.compile(r"[-+−]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?", re.ASCII)

@@ -25,9 +25,10 @@ from voxelbeam.pipelines.record_index import RecordIndex, list_here
 from voxelbeam.pipelines.splits.assignment import assign_splits
 from voxelbeam.recipe import OPTIONS, Recipe, flag
 from voxelbeam.storage import common_folder
+from voxelbeam.transforms.case import Case
+from voxelbeam.transforms.job import Job
 from voxelbeam.transforms.kinds import kind_named
-from voxelbeam.transforms.model.case import Case
-from voxelbeam.transforms.model.job import ChannelSpec, Job
+from voxelbeam.transforms.scan.settings import ChannelSpec, ScanSettings
 from voxelbeam.transforms.steps.batches import Listed
 from voxelbeam.transforms.steps.plan.shards import balance
 
@@ -85,11 +86,8 @@ def prepare(
     job = Job(
         out=out,
         fingerprint=fingerprint_of(recipe, collection.classes, collection.fill, cases, inherited.fingerprint),
-        asked=asked,
-        recipe=recipe,
         kind=kind_named(collection.kind).stored_kind(recipe),
-        channels=channels,
-        classes=collection.classes,
+        settings=ScanSettings(asked, recipe, channels, collection.classes, inherited),
         split_cutoffs=assignment.cutoffs,
         notices=tuple(notices),
         left_out=tuple(
@@ -97,7 +95,6 @@ def prepare(
         ),
         targets=tuple(targeted.targets),
         has_structures=has_structures(cases),
-        inherited=inherited,
         append=appended_to is not None,
     )
     return Prepared(job, cases, unchanged, collection.accounts, collection.corrections)

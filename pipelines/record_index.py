@@ -12,9 +12,9 @@ from voxelbeam import storage
 from voxelbeam.pipelines.listing_job import job_folder, run_listing, with_result
 from voxelbeam.storage import Entry
 from voxelbeam.transforms.beam.errors import marked_errors
-from voxelbeam.transforms.model.case import Case
+from voxelbeam.transforms.case import Case
 from voxelbeam.transforms.steps.progress import Tick, tick
-from voxelbeam.transforms.steps.work_dir import read_lines, write_lines
+from voxelbeam.transforms.work_dir import read_lines, write_lines
 
 if TYPE_CHECKING:
     from voxelbeam.pipelines.execution import Run

@@ -11,9 +11,9 @@ from voxelbeam.options import option_text
 from voxelbeam.pipelines.preparation import Prepared
 from voxelbeam.recipe import OPTIONS, Recipe, flag
 from voxelbeam.threads import in_order
+from voxelbeam.transforms.case import Case
 from voxelbeam.transforms.formats import FORMATS, open_scan
-from voxelbeam.transforms.model.case import Case
-from voxelbeam.transforms.model.job import REVISION, Job
+from voxelbeam.transforms.job import REVISION, Job
 
 _HEADERS_AT_ONCE = 16
 _OTHER_FILES = "With a file of another name, size or modification time"
@@ -25,10 +25,12 @@ def corrections(old: Manifest, job: Job, cases: Sequence[Case]) -> list[str]:
     if old.revision >= REVISION:
         return []
     found = []
-    spacing = job.inherited.spacing if job.recipe.fit_from and not job.append else None
+    spacing = job.settings.inherited.spacing if job.recipe.fit_from and not job.append else None
     if spacing and not same_spacing(spacing, old.spacing) and _has_spacings(job.out, old):
         found.append("--fit-from now stores scans at the first dataset's spacing.")
-    scaled = any(channel.normalize != "none" for channel in old.channels) and not job.inherited.channels
+    scaled = (
+        any(channel.normalize != "none" for channel in old.channels) and not job.settings.inherited.channels
+    )
     if scaled and any("cannot hold that" in fault.cause for fault in old.skipped):
         found.append("A case that --skip-bad leaves out no longer counts in the box and the statistics.")
     concerned = defaultdict(list)
@@ -48,7 +50,7 @@ def differences(old: Manifest, prepared: Prepared) -> list[str]:
         found += [f"This release corrects how the source is read: {text}" for text in prepared.corrections]
     if len({shard.path.partition("/")[0] for shard in all_shards(old)}) > 1:
         found.append("It has been appended to, so only a command with --append finds it up to date.")
-    if not found and prepared.job.inherited.fingerprint:
+    if not found and prepared.job.settings.inherited.fingerprint:
         found.append("The dataset that it was fitted from has changed.")
     return found or ["What the source declares, such as the names of its classes, has changed."]
 
@@ -56,7 +58,7 @@ def differences(old: Manifest, prepared: Prepared) -> list[str]:
 def _of_options(old: Manifest, job: Job) -> Iterator[str]:
     defaults = Recipe().model_dump(mode="json")
     was_asked, was = defaults | old.recipe.asked, defaults | old.recipe.resolved
-    asked, now = job.asked.model_dump(mode="json"), job.recipe.model_dump(mode="json")
+    asked, now = job.settings.asked.model_dump(mode="json"), job.recipe.model_dump(mode="json")
     for name, option in OPTIONS.items():
         if name == "layout" and {was[name], now[name]} == {"brats", "folders"}:
             continue

@@ -10,7 +10,7 @@ from voxelbeam.pipelines.execution import Run
 from voxelbeam.pipelines.watcher import Watcher
 from voxelbeam.threads import in_order, usable_cores
 from voxelbeam.transforms.steps.verify import shard_problem
-from voxelbeam.transforms.steps.work_dir import WORK, read_lines, write_lines
+from voxelbeam.transforms.work_dir import WORK, read_lines, write_lines
 
 
 def shard_problems(folder: str, shards: list[Shard]) -> list[str]:

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 
 from voxelbeam import storage
 from voxelbeam.errors import StorageError
-from voxelbeam.transforms.model.job import Job
+from voxelbeam.transforms.job import Job
 from voxelbeam.transforms.steps.progress import Tick, read_ticks
 
 _DISK_POLL_SECONDS = 0.25

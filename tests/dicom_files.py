@@ -12,10 +12,10 @@ from pydicom.encaps import encapsulate
 
 from voxelbeam import Recipe, storage
 from voxelbeam.pipelines.index.catalogue import Catalogue
+from voxelbeam.transforms.case import Source
 from voxelbeam.transforms.formats.dicom.header import read_header
 from voxelbeam.transforms.formats.dicom.scans import open_dicom, source_of
 from voxelbeam.transforms.formats.dicom.series import sort_into_series
-from voxelbeam.transforms.model.case import Source
 
 AXIAL = (1, 0, 0, 0, 1, 0)
 NAME, BIRTH_DATE, ACCESSION = "Plantedname^Zelda", "19470321", "ACC8675309"

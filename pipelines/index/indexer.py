@@ -15,7 +15,7 @@ from voxelbeam.pipelines.watcher import Watcher
 from voxelbeam.storage import Entry, check_utf8
 from voxelbeam.transforms.formats.dicom.series import Series
 from voxelbeam.transforms.steps.processes import worker_processes
-from voxelbeam.transforms.steps.work_dir import write_lines
+from voxelbeam.transforms.work_dir import write_lines
 
 _FEWEST_FILES_FOR_PROCESSES = 2000  # With fewer, starting them costs more than it gains.
 

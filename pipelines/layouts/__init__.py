@@ -25,7 +25,7 @@ from voxelbeam.pipelines.layouts.listing import Listing
 from voxelbeam.pipelines.layouts.no_cases import explain
 from voxelbeam.recipe import Recipe
 from voxelbeam.storage import check_utf8
-from voxelbeam.transforms.model.case import Case
+from voxelbeam.transforms.case import Case
 
 LAYOUTS: dict[str, Layout] = {
     "brats": brats,

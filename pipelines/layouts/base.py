@@ -9,8 +9,8 @@ from voxelbeam.manifest import LeftOut, Method, Notice, notice
 from voxelbeam.pipelines.layouts.listing import Listing
 from voxelbeam.pipelines.tables import Table
 from voxelbeam.recipe import Recipe
-from voxelbeam.transforms.model.case import Case
-from voxelbeam.transforms.model.job import Classes
+from voxelbeam.transforms.case import Case
+from voxelbeam.transforms.scan.settings import Classes
 
 UNWANTED_LABELS = "labels, which --truth none leaves out"
 UNWANTED_CHANNELS = "channels that --modalities does not name"

@@ -20,8 +20,8 @@ from voxelbeam.pipelines.layouts.case_files import best_format, pick_labels, twi
 from voxelbeam.pipelines.layouts.listing import Listing, ScanFile, ancestors, pick
 from voxelbeam.pipelines.tables import Table, read_table
 from voxelbeam.recipe import Recipe
+from voxelbeam.transforms.case import Case
 from voxelbeam.transforms.formats import names_structures
-from voxelbeam.transforms.model.case import Case
 
 LOOKS_FOR = "dataset_description.json beside sub-*/ folders, with labels under derivatives/"
 _CASE_ENTITIES = ("sub-", "ses-", "sample-", "chunk-")

@@ -11,8 +11,8 @@ from voxelbeam.pipelines.layouts.base import Collection, LayoutFit, Sign, wants_
 from voxelbeam.pipelines.layouts.folders import NEWER_NAMES, CaseFolder, could_be_brats
 from voxelbeam.pipelines.layouts.listing import Listing
 from voxelbeam.recipe import Recipe
-from voxelbeam.transforms.model.case import Case
-from voxelbeam.transforms.model.job import Classes
+from voxelbeam.transforms.case import Case
+from voxelbeam.transforms.scan.settings import Classes
 
 LOOKS_FOR = (
     "a folder for each case, with <case>_{flair,t1,t1ce,t2,seg}.nii.gz or <case>-{t2f,t1n,t1c,t2w,seg}.nii.gz "

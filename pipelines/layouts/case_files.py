@@ -11,8 +11,8 @@ from voxelbeam.errors import Fault, some
 from voxelbeam.pipelines.layouts.base import SECOND_FORMATS
 from voxelbeam.pipelines.layouts.listing import ScanFile, pick
 from voxelbeam.storage import common_folder
+from voxelbeam.transforms.case import Case, Source
 from voxelbeam.transforms.formats import names_structures
-from voxelbeam.transforms.model.case import Case, Source
 
 LABEL_WORD = r"(?:gt|seg|segmentation|mask|label|annotation|ground[-_ ]?truth)s?"
 CHANNEL_FILE = re.compile(r"(.+)_(\d{4})", re.DOTALL)

@@ -9,8 +9,8 @@ from typing import TypeVar
 from voxelbeam.errors import BadFile
 from voxelbeam.pipelines.layouts.base import Collection
 from voxelbeam.recipe import Recipe
+from voxelbeam.transforms.case import Case, Source
 from voxelbeam.transforms.formats import FORMATS, channels_of
-from voxelbeam.transforms.model.case import Case, Source
 
 T = TypeVar("T")
 _COLOURS = ("red", "green", "blue")

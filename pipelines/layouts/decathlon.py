@@ -28,9 +28,9 @@ from voxelbeam.pipelines.layouts.case_files import (
 from voxelbeam.pipelines.layouts.dataset_json import DatasetJson, ListedCase, lists_cases, read_task
 from voxelbeam.pipelines.layouts.listing import Listing, ScanFile, look_up, look_up_scans, pick
 from voxelbeam.recipe import Recipe
+from voxelbeam.transforms.case import Case, Source
 from voxelbeam.transforms.formats import split_suffix
-from voxelbeam.transforms.model.case import Case, Source
-from voxelbeam.transforms.model.job import Classes
+from voxelbeam.transforms.scan.settings import Classes
 
 LOOKS_FOR = "dataset.json beside imagesTr/ and labelsTr/, or one that lists the files"
 _METHODS: dict[str, Method] = {"nonorm": "none", "rescale_to_0_1": "range", "rgb_to_0_1": "rgb"}

@@ -12,9 +12,9 @@ from voxelbeam.pipelines.layouts.base import UNWANTED_LABELS, Collection, missin
 from voxelbeam.pipelines.layouts.dicom_selection import ChosenSeries
 from voxelbeam.pipelines.tables import Table
 from voxelbeam.recipe import Recipe
+from voxelbeam.transforms.case import Case
 from voxelbeam.transforms.formats.dicom.scans import source_of
 from voxelbeam.transforms.formats.dicom.series import Item
-from voxelbeam.transforms.model.case import Case
 
 _OTHER_NAMES = {"PET": "PT", "MRI": "MR"}
 _CHOOSE = "Write a table with voxelbeam index, keep the rows that you want, and build that."

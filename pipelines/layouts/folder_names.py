@@ -11,7 +11,7 @@ from voxelbeam.pipelines.layouts.case_files import LABEL_WORD
 from voxelbeam.pipelines.layouts.listing import Listing
 from voxelbeam.pipelines.splits.split_files import split_named
 from voxelbeam.recipe import Recipe
-from voxelbeam.transforms.model.case import Case
+from voxelbeam.transforms.case import Case
 
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _DATA = re.compile(r"[-_ ]?(data|(data[-_ ]?)?sets?)$", re.IGNORECASE)

@@ -29,7 +29,7 @@ from voxelbeam.pipelines.layouts.case_files import (
 from voxelbeam.pipelines.layouts.folder_names import patient_notices
 from voxelbeam.pipelines.layouts.listing import Listing, ScanFile, ancestors, pick, series_at
 from voxelbeam.recipe import Recipe
-from voxelbeam.transforms.model.case import Case
+from voxelbeam.transforms.case import Case
 
 LOOKS_FOR = "a folder for each case, with files whose names end in the --modalities and the --truth"
 NEWER_NAMES = {"flair": "t2f", "t1": "t1n", "t1ce": "t1c", "t2": "t2w"}

@@ -14,7 +14,7 @@ from voxelbeam.pipelines.layouts.pairs import has_few_pairs
 from voxelbeam.recipe import Recipe
 from voxelbeam.storage import common_folder
 from voxelbeam.text import Row, read_rows
-from voxelbeam.transforms.model.case import Case, Source
+from voxelbeam.transforms.case import Case, Source
 
 LOOKS_FOR = "JPEG, PNG, BMP, GIF, TIFF or WebP files, or a list file of filename,y,x,duplicates"
 _PICTURES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp")

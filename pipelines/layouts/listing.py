@@ -18,9 +18,9 @@ from voxelbeam.manifest import MANIFEST, Manifest
 from voxelbeam.pipelines.index import Index, passing_index
 from voxelbeam.pipelines.record_index import RecordIndex, list_here
 from voxelbeam.storage import Entry, common_folder
+from voxelbeam.transforms.case import Source
 from voxelbeam.transforms.formats import FORMATS, split_suffix
 from voxelbeam.transforms.formats.scan import FindFile
-from voxelbeam.transforms.model.case import Source
 
 T = TypeVar("T")
 _HIDDEN = re.compile(r"\..*|__MACOSX|Thumbs\.db|desktop\.ini|~\$.*|data-[0-9a-f]{16}", re.DOTALL)

@@ -12,8 +12,8 @@ from voxelbeam.pipelines.layouts.base import Collection, missing_label, wants_la
 from voxelbeam.pipelines.layouts.case_files import CHANNEL_FILE
 from voxelbeam.pipelines.layouts.listing import Listing, ScanFile
 from voxelbeam.recipe import Recipe
+from voxelbeam.transforms.case import Case, Source
 from voxelbeam.transforms.formats import FORMATS, parts_of
-from voxelbeam.transforms.model.case import Case, Source
 
 _FILES_TRIED = 8
 

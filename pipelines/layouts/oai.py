@@ -14,8 +14,8 @@ from voxelbeam.pipelines.layouts.base import (
 from voxelbeam.pipelines.layouts.listing import Listing, ScanFile, pick
 from voxelbeam.pipelines.splits.split_files import split_named
 from voxelbeam.recipe import Recipe
-from voxelbeam.transforms.model.case import Case
-from voxelbeam.transforms.model.job import Classes
+from voxelbeam.transforms.case import Case
+from voxelbeam.transforms.scan.settings import Classes
 
 LOOKS_FOR = "HDF5 pairs <case>.im and <case>.seg"
 MASKS = (

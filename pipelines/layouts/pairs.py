@@ -29,8 +29,8 @@ from voxelbeam.pipelines.layouts.folder_names import shared_folders, split_of, s
 from voxelbeam.pipelines.layouts.listing import Listing, ScanFile, pick
 from voxelbeam.pipelines.layouts.pairing import NUMBERED_LABEL, SIDE, Key, Pair, Pairing
 from voxelbeam.recipe import Recipe
+from voxelbeam.transforms.case import Case
 from voxelbeam.transforms.formats import names_structures
-from voxelbeam.transforms.model.case import Case
 
 LOOKS_FOR = (
     "images/ beside labels/ or masks/; x beside x_gt, x_seg, x_mask or x_label; HDF5 files of image and label; "

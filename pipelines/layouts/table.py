@@ -28,9 +28,9 @@ from voxelbeam.pipelines.splits.split_files import split_named
 from voxelbeam.pipelines.tables import TABLE_SUFFIXES, Table, plain, read_table
 from voxelbeam.recipe import Recipe
 from voxelbeam.text import read_rows
+from voxelbeam.transforms.case import Case, Source
 from voxelbeam.transforms.formats import FORMATS
 from voxelbeam.transforms.formats.dicom import SUFFIXES as DICOM_SUFFIXES
-from voxelbeam.transforms.model.case import Case, Source
 
 LOOKS_FOR = "a CSV, TSV or .xlsx with a header row: case, and a column of paths for each channel"
 _RESERVED = ("case", "subject", "split")

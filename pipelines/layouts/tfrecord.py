@@ -14,10 +14,10 @@ from voxelbeam.pipelines.splits.split_files import split_named
 from voxelbeam.recipe import Recipe
 from voxelbeam.records import locate_example, locate_features
 from voxelbeam.storage import Entry
+from voxelbeam.transforms.case import Case, Source
 from voxelbeam.transforms.formats.legacy.examples import ONE_KIND, Example, read_examples
 from voxelbeam.transforms.formats.legacy.prepro import PREPRO, Prepro
-from voxelbeam.transforms.model.case import Case, Source
-from voxelbeam.transforms.model.job import Classes
+from voxelbeam.transforms.scan.settings import Classes
 
 LOOKS_FOR = f".tfrecord or .tfrecords files of knees, of brains with their {PREPRO}, or of pictures"
 _ENDINGS = (".tfrecord", ".tfrecords")

@@ -24,7 +24,7 @@ from voxelbeam import storage
 from voxelbeam.errors import DataError, UsageError, some
 from voxelbeam.pipelines.runners import dataflow_machines
 from voxelbeam.pipelines.runners.wheel import ship_wheel, without_wheel_warning
-from voxelbeam.transforms.steps.work_dir import RUNNER, WORK
+from voxelbeam.transforms.work_dir import RUNNER, WORK
 
 _LONGEST_PAUSE = 15.0  # Seconds between two looks at the job.
 _MESSAGE_DELAY = 45.0  # A job may be marked as failed this long before its errors can be listed.

@@ -12,7 +12,7 @@ from voxelbeam.errors import DataError, Fault, plural, some
 from voxelbeam.manifest import Notice, notice
 from voxelbeam.pipelines.splits.split_files import read_splits
 from voxelbeam.recipe import Recipe
-from voxelbeam.transforms.model.case import Case
+from voxelbeam.transforms.case import Case
 
 Cutoffs = tuple[tuple[str, str], ...]
 """Pairs of a hash and a split, rising: a new subject joins the first whose hash is not below its own."""

@@ -8,7 +8,7 @@ from voxelbeam.manifest import Target
 from voxelbeam.pipelines.layouts.base import Collection
 from voxelbeam.pipelines.metadata import attach_targets
 from voxelbeam.pipelines.tables import Table
-from voxelbeam.transforms.model.case import Case
+from voxelbeam.transforms.case import Case
 
 CASES = [Case("a1", subject="a"), Case("a2", subject="a"), Case("b1", subject="b")]
 

@@ -10,13 +10,12 @@ from apache_beam.pvalue import TaggedOutput
 
 from voxelbeam import storage
 from voxelbeam.transforms.beam.errors import marked_errors
-from voxelbeam.transforms.model.job import Job
-from voxelbeam.transforms.model.packed import Packed
-from voxelbeam.transforms.model.shard_task import ShardTask
+from voxelbeam.transforms.job import Job
 from voxelbeam.transforms.steps.batches import Batch, read_batches
 from voxelbeam.transforms.steps.commit import commit
+from voxelbeam.transforms.steps.packed import Packed
 from voxelbeam.transforms.steps.plan.cases import BatchReport, plan_batch, screen_batch
-from voxelbeam.transforms.steps.plan.deal import Seats, seat_cases
+from voxelbeam.transforms.steps.plan.deal import Seats, ShardTask, seat_cases
 from voxelbeam.transforms.steps.plan.deal_files import deal_and_file
 from voxelbeam.transforms.steps.plan.fit import Fit
 from voxelbeam.transforms.steps.plan.inventory import take_stock
@@ -24,8 +23,8 @@ from voxelbeam.transforms.steps.probe import Headers, probe_batch
 from voxelbeam.transforms.steps.processes import call
 from voxelbeam.transforms.steps.repair import read_repairs
 from voxelbeam.transforms.steps.survey import SurveyedBatch, read_cache, survey_batch
-from voxelbeam.transforms.steps.work_dir import WorkDir
 from voxelbeam.transforms.steps.write import write_shard
+from voxelbeam.transforms.work_dir import WorkDir
 
 T = TypeVar("T")
 Group = tuple[Any, Iterable[Any]]

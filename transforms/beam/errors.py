@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from voxelbeam.errors import DataError, VoxelbeamError
-from voxelbeam.transforms.model.limits import FEWER_AT_ONCE
+from voxelbeam.transforms.scan.memory import FEWER_AT_ONCE
 
 _MARK = "voxelbeam stopped the job"
 

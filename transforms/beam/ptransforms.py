@@ -8,11 +8,11 @@ from apache_beam.pvalue import AsDict, AsSingleton
 
 from voxelbeam.transforms.beam import dofns
 from voxelbeam.transforms.beam.combiners import Accumulate, ChannelMoments, GlobalBox
-from voxelbeam.transforms.model.job import Job
+from voxelbeam.transforms.job import Job
 from voxelbeam.transforms.steps.plan.fit import fit_dataset
 from voxelbeam.transforms.steps.plan.inventory import Inventory
 from voxelbeam.transforms.steps.probe import Headers, settle
-from voxelbeam.transforms.steps.work_dir import WorkDir
+from voxelbeam.transforms.work_dir import WorkDir
 
 SettledJob: TypeAlias = Job | AsSingleton
 """The job itself, or a side input that holds it where the Probe step has had to complete it."""

@@ -7,7 +7,7 @@ from typing import Any
 import apache_beam as beam
 
 from voxelbeam.transforms.beam.errors import marked_errors
-from voxelbeam.transforms.steps.work_dir import read_lines
+from voxelbeam.transforms.work_dir import read_lines
 
 
 @dataclass

@@ -10,7 +10,7 @@ from voxelbeam.transforms.beam.errors import marked_errors
 from voxelbeam.transforms.beam.spreading import SpreadLines
 from voxelbeam.transforms.steps.progress import Tick, tick
 from voxelbeam.transforms.steps.verify import shard_problem
-from voxelbeam.transforms.steps.work_dir import write_lines
+from voxelbeam.transforms.work_dir import write_lines
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,12 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 from voxelbeam.recipe import Recipe
+from voxelbeam.transforms.case import Source
 from voxelbeam.transforms.formats import dicom, hdf5, metaimage, nifti, nrrd, slicer
 from voxelbeam.transforms.formats.legacy import brain_records, knee_records
 from voxelbeam.transforms.formats.raster.scan import PICTURE_FORMAT, TIFF_FORMAT
 from voxelbeam.transforms.formats.scan import Format, Scan
 from voxelbeam.transforms.formats.writer import Writer
-from voxelbeam.transforms.model.case import Source
 
 # Listing a source imports all of these, so each imports its own library only when it opens a file.
 FORMATS: dict[str, Format] = {

@@ -15,9 +15,9 @@ from voxelbeam import storage
 from voxelbeam.errors import BadFile, some
 from voxelbeam.geometry import Grid, triple
 from voxelbeam.recipe import MAX_CLASS, Recipe
+from voxelbeam.transforms.case import Source
 from voxelbeam.transforms.formats.scan import FETCH_AGAIN, Format, Scan, decoding, failed_download
 from voxelbeam.transforms.formats.writer import RestoredLabel, Writer
-from voxelbeam.transforms.model.case import Source
 from voxelbeam.transforms.voxels.arrays import Array
 from voxelbeam.transforms.voxels.labels import marked_voxels
 

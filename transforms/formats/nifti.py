@@ -12,6 +12,7 @@ from voxelbeam import storage
 from voxelbeam.errors import BadFile
 from voxelbeam.geometry import shape_text
 from voxelbeam.recipe import Recipe
+from voxelbeam.transforms.case import Source
 from voxelbeam.transforms.formats.byte_stream import MOST_RATIO, ByteStream, Compression, little_endian
 from voxelbeam.transforms.formats.nifti_header import (
     NIFTI1_BYTES,
@@ -22,7 +23,6 @@ from voxelbeam.transforms.formats.nifti_header import (
 )
 from voxelbeam.transforms.formats.scan import FETCH_AGAIN, FindFile, Format, Scan, decoding, failed_download
 from voxelbeam.transforms.formats.writer import RestoredLabel, Writer
-from voxelbeam.transforms.model.case import Source
 from voxelbeam.transforms.voxels.arrays import Array, slabs
 from voxelbeam.transforms.voxels.orientation import same_place
 

@@ -5,17 +5,20 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from math import prod
 from typing import Any
 
 from voxelbeam.errors import BadFile, StorageError, VoxelbeamError
-from voxelbeam.geometry import Grid
+from voxelbeam.geometry import Grid, Shape, shape_text
 from voxelbeam.recipe import Recipe
 from voxelbeam.storage import Entry
+from voxelbeam.transforms.case import Source
 from voxelbeam.transforms.formats.writer import Writer
-from voxelbeam.transforms.model.case import Source
 from voxelbeam.transforms.voxels.arrays import Array
 
 FETCH_AGAIN = "Download or copy the file again."
+AIR = -1024.0  # In Hounsfield units.
+MAX_CASE_VOXELS = 1 << 31
 _STORAGE_ERRORS = (errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.ENOMEM)
 
 
@@ -105,6 +108,12 @@ class Format:
     """Whether such a file is a scan only where a layout has evidence of it, such as a mask."""
     parts: Callable[[Entry], tuple[str, ...]] | None = None
     """The names of a file's volumes, where it may hold several. `Source.part` takes one of them."""
+
+
+def check_case_size(path: str, shape: Shape, channels: int) -> None:
+    if prod(shape) * channels > MAX_CASE_VOXELS:
+        cause = f"The case has more than 2³¹ voxels: {shape_text(shape)} in each channel."
+        raise BadFile(path, cause, "Cut the scan into parts, or choose a coarser --spacing.")
 
 
 def failed_download(start: bytes) -> str | None:

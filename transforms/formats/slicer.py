@@ -11,10 +11,10 @@ import numpy as np
 from voxelbeam.errors import BadFile, plural
 from voxelbeam.geometry import Box, Grid, triple
 from voxelbeam.recipe import Recipe
+from voxelbeam.transforms.case import Source
 from voxelbeam.transforms.formats import nrrd
 from voxelbeam.transforms.formats.affines import unit_of
 from voxelbeam.transforms.formats.scan import decoding
-from voxelbeam.transforms.model.case import Source
 from voxelbeam.transforms.voxels.arrays import Array, nonzero_box
 
 _ROUNDING_VOXELS = 1e-3

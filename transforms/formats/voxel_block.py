@@ -13,10 +13,16 @@ from voxelbeam import storage
 from voxelbeam.errors import BadFile
 from voxelbeam.geometry import Grid, Shape, shape_text, triple
 from voxelbeam.recipe import MAX_CLASS, Recipe
+from voxelbeam.transforms.case import Source
 from voxelbeam.transforms.formats.byte_stream import MOST_RATIO, ByteStream, Compression
-from voxelbeam.transforms.formats.scan import FETCH_AGAIN, FindFile, Scan, decoding, failed_download
-from voxelbeam.transforms.model.case import Source
-from voxelbeam.transforms.model.limits import check_case_size
+from voxelbeam.transforms.formats.scan import (
+    FETCH_AGAIN,
+    FindFile,
+    Scan,
+    check_case_size,
+    decoding,
+    failed_download,
+)
 from voxelbeam.transforms.voxels.arrays import Array
 
 _MOST_HEADER_BYTES = 1 << 24  # Slicer writes about 600 for each segment.

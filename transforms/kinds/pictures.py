@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 import xxhash
@@ -11,18 +11,17 @@ from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
 from voxelbeam import schema, storage
 from voxelbeam.errors import BadFile, FaultyCases
 from voxelbeam.geometry import Box, Grid
-from voxelbeam.manifest import Kind, Scaling
+from voxelbeam.manifest import Kind
 from voxelbeam.recipe import Recipe
-from voxelbeam.records import encode_record
+from voxelbeam.records import MAX_PAYLOAD_BYTES, encode_record
 from voxelbeam.storage import Buffer
+from voxelbeam.transforms.case import Case
 from voxelbeam.transforms.formats.legacy.examples import read_examples
 from voxelbeam.transforms.formats.scan import FETCH_AGAIN, decoding, failed_download
-from voxelbeam.transforms.kinds import memory
-from voxelbeam.transforms.model.case import Case
-from voxelbeam.transforms.model.job import Job
-from voxelbeam.transforms.model.limits import MAX_PAYLOAD_BYTES
-from voxelbeam.transforms.model.shard_task import CaseTask, Storage, check_unchanged
-from voxelbeam.transforms.model.summary import Probed, Summary
+from voxelbeam.transforms.job import Job
+from voxelbeam.transforms.kinds import CaseTask, StoredSize, check_unchanged
+from voxelbeam.transforms.scan import memory
+from voxelbeam.transforms.scan.summary import Probed, Summary
 
 DEFAULT_VALIDATION = 0.0
 STORES_ARRAYS = False
@@ -80,8 +79,8 @@ def summarise(case: Case, job: Job) -> Summary:
     )
 
 
-def storage_of(case: Case, summary: Summary, box: Box, scaling: Sequence[Scaling], job: Job) -> Storage:
-    return Storage((*box.shape, 3), records=1, image_bytes=summary.picture_bytes)
+def size_of(case: Case, summary: Summary, box: Box, job: Job) -> StoredSize:
+    return StoredSize((*box.shape, 3), records=1, image_bytes=summary.picture_bytes)
 
 
 def encode(task: CaseTask, job: Job) -> Iterator[Buffer]:

@@ -15,7 +15,6 @@ from voxelbeam.recipe import MAX_CLASS
 from voxelbeam.transforms.formats import FORMATS, WRITERS
 from voxelbeam.transforms.formats.writer import RestoredLabel, Writer, dataset_key
 from voxelbeam.transforms.restore.destination import Destination
-from voxelbeam.transforms.restore.inverse import undo
 from voxelbeam.transforms.restore.label_values import LabelValues
 from voxelbeam.transforms.restore.predictions import (
     case_of_file,
@@ -26,6 +25,7 @@ from voxelbeam.transforms.restore.predictions import (
     load,
 )
 from voxelbeam.transforms.restore.sources import Sources
+from voxelbeam.transforms.scan.inverse import undo
 from voxelbeam.transforms.voxels.arrays import Array
 
 Path = str | os.PathLike[str]

@@ -10,10 +10,10 @@ from voxelbeam import storage
 from voxelbeam.errors import BadFile
 from voxelbeam.manifest import CaseRow
 from voxelbeam.recipe import Recipe
+from voxelbeam.transforms.case import Source
 from voxelbeam.transforms.formats import names_structures, open_scan, split_suffix
-from voxelbeam.transforms.kinds.volumes.volume import Voxels
-from voxelbeam.transforms.model.case import Source
 from voxelbeam.transforms.restore.label_values import LabelValues
+from voxelbeam.transforms.scan.volume import Voxels
 from voxelbeam.transforms.voxels.labels import to_classes
 from voxelbeam.transforms.voxels.orientation import orient, orient_grid
 from voxelbeam.transforms.voxels.resampler import resample_label

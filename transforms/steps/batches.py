@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from voxelbeam import storage
-from voxelbeam.transforms.model.case import Case
-from voxelbeam.transforms.model.packed import Packed, pack
-from voxelbeam.transforms.steps.work_dir import WorkDir, parse_line
+from voxelbeam.transforms.case import Case
+from voxelbeam.transforms.steps.packed import Packed, pack
+from voxelbeam.transforms.work_dir import WorkDir, parse_line
 
 
 @dataclass(frozen=True, slots=True)

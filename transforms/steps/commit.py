@@ -8,9 +8,9 @@ from voxelbeam import storage
 from voxelbeam.errors import DataError, StorageError, some
 from voxelbeam.manifest import MANIFEST, Manifest, all_shards, parse_manifest
 from voxelbeam.storage import Entry, Stored
-from voxelbeam.transforms.model.job import Job
+from voxelbeam.transforms.job import Job
 from voxelbeam.transforms.steps.rows import join_rows
-from voxelbeam.transforms.steps.work_dir import WORK, WorkDir, write_lines
+from voxelbeam.transforms.work_dir import WORK, WorkDir, write_lines
 
 _FINGERPRINT = re.compile(r"[0-9a-f]{16}")
 _OUR_DATA = re.compile(r"cases\.jsonl|\w+-\d{5,}-of-\d{5,}\.tfrecord|\..+\.partial")
@@ -32,7 +32,7 @@ def lost_race(out: str) -> DataError:
 
 def commit(job: Job, written: Mapping[str, Stored]) -> None:
     """Safe to repeat: finding its own manifest is success."""
-    work_dir = WorkDir(job.out, job.fingerprint)
+    work_dir = job.work_dir
     current, token = current_manifest(job.out)
     if current and current.fingerprint == job.fingerprint:
         _check_matching(job, current, written)
@@ -85,7 +85,7 @@ def tidy(work_dir: WorkDir, *, running: bool = False) -> None:
 
 def _publish(job: Job, written: Mapping[str, Stored], old: Manifest | None) -> bool:
     """Whether this build's manifest is now the one at OUT, by this call or by a twin of it."""
-    work_dir = WorkDir(job.out, job.fingerprint)
+    work_dir = job.work_dir
     try:
         manifest = _completed(parse_manifest(storage.read(work_dir.draft), work_dir.draft), written)
         join_rows(job, written)
@@ -117,7 +117,7 @@ def _completed(draft: Manifest, written: Mapping[str, Stored]) -> Manifest:
 
 
 def _check_present(job: Job, paths: Iterable[str]) -> None:
-    present = {entry.path for entry in data_files(WorkDir(job.out, job.fingerprint))}
+    present = {entry.path for entry in data_files(job.work_dir)}
     if missing := [path for path in paths if storage.join(job.out, path) not in present]:
         raise StorageError(f"Files vanished from {job.out} during the build: {some(missing)}. Run it again.")
 

@@ -3,11 +3,11 @@
 import glob
 import statistics
 from collections import Counter
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from voxelbeam.geometry import Spacing, triple
+from voxelbeam.transforms.job import Job, is_training
 from voxelbeam.transforms.kinds import kind_of
-from voxelbeam.transforms.model.job import Job, is_training
 from voxelbeam.transforms.steps.batches import Batch
 
 
@@ -51,7 +51,7 @@ def settle(headers: Headers, job: Job) -> Job:
         settled["spacing"] = triple(float(f"{median:.6g}") for median in medians)
     if not job.recipe.classes and headers.structures:
         settled["classes"] = {name: (glob.escape(name),) for name in _distinct_names(headers.structures)}
-    return replace(job, recipe=job.recipe.model_copy(update=settled))
+    return job.with_options(**settled)
 
 
 def _distinct_names(structures: Counter[str]) -> list[str]:

@@ -14,7 +14,7 @@ from typing import ParamSpec, TypeVar
 
 from voxelbeam.errors import DataError
 from voxelbeam.storage.access import Access, current_access, set_access
-from voxelbeam.transforms.model.job import Job
+from voxelbeam.transforms.job import Job
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -8,10 +8,11 @@ from voxelbeam import storage
 from voxelbeam.errors import DataError, some
 from voxelbeam.geometry import Box
 from voxelbeam.manifest import CaseRow, Manifest, all_shards
-from voxelbeam.transforms.model.case import Case
-from voxelbeam.transforms.model.packed import Packed, pack
-from voxelbeam.transforms.model.shard_task import CaseTask, ShardTask
-from voxelbeam.transforms.steps.work_dir import WorkDir, read_lines
+from voxelbeam.transforms.case import Case
+from voxelbeam.transforms.kinds import CaseTask
+from voxelbeam.transforms.steps.packed import Packed, pack
+from voxelbeam.transforms.steps.plan.deal import ShardTask
+from voxelbeam.transforms.work_dir import WorkDir, read_lines
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,7 @@ from collections.abc import Iterable, Iterator
 from voxelbeam import storage
 from voxelbeam.storage import Stored
 from voxelbeam.threads import in_order
-from voxelbeam.transforms.model.job import Job
-from voxelbeam.transforms.steps.plan.shards import split_order
-from voxelbeam.transforms.steps.work_dir import WorkDir
+from voxelbeam.transforms.job import Job, split_order
 
 _READ_AT_ONCE = 16
 _PIECE_BYTES = 1 << 20
@@ -34,7 +32,7 @@ def join_rows(job: Job, shards: Iterable[str]) -> None:
 
 
 def _pieces(job: Job, shards: list[str]) -> Iterator[bytes]:
-    work_dir = WorkDir(job.out, job.fingerprint)
+    work_dir = job.work_dir
     if job.append:
         with storage.open(work_dir.earlier_rows) as stream:
             yield from iter(lambda: stream.read(_PIECE_BYTES), b"")

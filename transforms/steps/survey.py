@@ -12,18 +12,24 @@ from pydantic import ValidationError
 from voxelbeam import storage
 from voxelbeam.errors import BadFile, Fault, FaultyCases, MissingFile
 from voxelbeam.recipe import OPTIONS
+from voxelbeam.transforms.case import Case
+from voxelbeam.transforms.job import ARITHMETIC_VERSION, REVISION, Job
 from voxelbeam.transforms.kinds import kind_of
-from voxelbeam.transforms.model.case import Case
-from voxelbeam.transforms.model.job import ARITHMETIC_VERSION, REVISION, Job
-from voxelbeam.transforms.model.packed import Packed, pack
-from voxelbeam.transforms.model.summary import Summary, Surveyed
+from voxelbeam.transforms.scan.summary import Summary
 from voxelbeam.transforms.steps.batches import Batch
+from voxelbeam.transforms.steps.packed import Packed, pack
 from voxelbeam.transforms.steps.progress import Tick, tick
-from voxelbeam.transforms.steps.work_dir import WorkDir, parse_line, write_lines
 from voxelbeam.transforms.voxels.orientation import same_place
+from voxelbeam.transforms.work_dir import parse_line, write_lines
 
 _LATER_OPTIONS = {name for name, option in OPTIONS.items() if not option.affects_survey}
 _REBUILD = "Give it a new name, or build everything again with --overwrite."
+
+
+@dataclass(frozen=True, slots=True)
+class Surveyed:
+    case: Case
+    summary: Summary
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,9 +104,7 @@ def survey_batch(
         tick(job.progress, Tick.SURVEYED)
     if fresh:
         name = _digest(settings, *sorted(item.identity for item in fresh))
-        write_lines(
-            storage.join(WorkDir(job.out, job.fingerprint).surveys, f"{name}.jsonl"), CachedSummary, fresh
-        )
+        write_lines(storage.join(job.work_dir.surveys, f"{name}.jsonl"), CachedSummary, fresh)
     return pack(surveyed), counts
 
 
@@ -130,7 +134,14 @@ def _check_as_stored(case: Case, summary: Summary) -> None:
 
 def _settings(job: Job) -> str:
     recipe = job.recipe.model_dump_json(exclude=_LATER_OPTIONS)
-    return _digest(ARITHMETIC_VERSION, REVISION, recipe, job.channels, job.classes, job.inherited)
+    return _digest(
+        ARITHMETIC_VERSION,
+        REVISION,
+        recipe,
+        job.settings.channels,
+        job.settings.classes,
+        job.settings.inherited,
+    )
 
 
 def _digest(*parts: object) -> str:

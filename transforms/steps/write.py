@@ -7,12 +7,11 @@ from voxelbeam import storage
 from voxelbeam.errors import BadFile, DataError, FaultyCases, StorageError
 from voxelbeam.records import gzipped, read_records
 from voxelbeam.storage import Buffer, Stored
-from voxelbeam.transforms.kinds import kind_of
-from voxelbeam.transforms.model.job import Job
-from voxelbeam.transforms.model.packed import Packed
-from voxelbeam.transforms.model.shard_task import CaseTask, ShardTask
+from voxelbeam.transforms.job import Job
+from voxelbeam.transforms.kinds import CaseTask, kind_of
+from voxelbeam.transforms.steps.packed import Packed
+from voxelbeam.transforms.steps.plan.deal import ShardTask
 from voxelbeam.transforms.steps.progress import Tick, tick
-from voxelbeam.transforms.steps.work_dir import WorkDir
 
 
 def write_shard(shard: ShardTask, parts: Iterable[Packed[list[CaseTask]]], job: Job) -> Stored:
@@ -28,7 +27,7 @@ def write_shard(shard: ShardTask, parts: Iterable[Packed[list[CaseTask]]], job: 
         with closing(_records(cases, job)) as chunks:  # A case that is being encoded holds its memory.
             stored = storage.create(path, gzipped(chunks) if job.recipe.compression == "gzip" else chunks)
     if rows := "".join(case.row for case in cases):
-        storage.write(WorkDir(job.out, job.fingerprint).rows_of(shard.path), rows.encode())
+        storage.write(job.work_dir.rows_of(shard.path), rows.encode())
     return stored
 
 

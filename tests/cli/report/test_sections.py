@@ -9,7 +9,7 @@ import pytest
 
 from tests.cli.report.test_report import HOSTILE, browser, pictures_of, report, text_of  # noqa: F401
 from tests.scans import built, manifest_of, rows_of, save
-from voxelbeam.transforms.model.warning_kinds import WARNING_KINDS
+from voxelbeam.transforms.scan.warning_kinds import WARNING_KINDS
 
 
 @pytest.fixture(scope="module")

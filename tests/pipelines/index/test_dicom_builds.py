@@ -41,7 +41,7 @@ from voxelbeam.pipelines.layouts.dicom_cases import cases_of
 from voxelbeam.pipelines.layouts.dicom_selection import ChosenSeries
 from voxelbeam.transforms.formats.dicom.header import read_header
 from voxelbeam.transforms.formats.dicom.series import sort_into_series
-from voxelbeam.transforms.model.inherited import Inherited
+from voxelbeam.transforms.scan.settings import Inherited
 
 RAW = {"normalize": "none", "crop": "none", "dtype": "float32"}
 VOXELS = voxels_of()

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from tests.scans import brain, built, records_of, rows_of, write_brains, write_case
 from voxelbeam import DataError, Recipe, UsageError
 from voxelbeam.pipelines.splits.assignment import Earlier, assign_splits
-from voxelbeam.transforms.model.case import Case
+from voxelbeam.transforms.case import Case
 
 
 def splits_of(names, earlier=None, **options):

@@ -6,8 +6,8 @@ import numpy as np
 import SimpleITK as sitk
 
 from voxelbeam import Recipe, storage
+from voxelbeam.transforms.case import Source
 from voxelbeam.transforms.formats import open_scan, split_suffix
-from voxelbeam.transforms.model.case import Source
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from tests.scans import built
 from tests.transforms.kinds.volumes.cases import block, scan, write_task
 from voxelbeam import DataError
 from voxelbeam.transforms.formats.nifti import NiftiScan
-from voxelbeam.transforms.kinds import memory
+from voxelbeam.transforms.scan import memory
 
 MIB = 1 << 20
 

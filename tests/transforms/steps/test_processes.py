@@ -8,8 +8,8 @@ from tests.scans import built, manifest_of, rows_of, shard_bytes, write_brains
 from voxelbeam import DataError
 from voxelbeam.pipelines import execution
 from voxelbeam.storage import Entry
+from voxelbeam.transforms.case import Case, Source
 from voxelbeam.transforms.kinds import volumes
-from voxelbeam.transforms.model.case import Case, Source
 
 
 def test_processes_write_the_same_bytes_and_report_the_same_faults(source, tmp_path, monkeypatch):

@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 
 from voxelbeam.errors import BadFile
 from voxelbeam.geometry import Box
+from voxelbeam.transforms.scan.summary import count_within, split_at
 from voxelbeam.transforms.voxels.labels import count_classes, foreground_box, to_classes
-from voxelbeam.transforms.voxels.packed_masks import count_within, split_at
 from voxelbeam.transforms.voxels.runs import sample_foreground
 
 seeds = st.integers(0, 2**32 - 1)

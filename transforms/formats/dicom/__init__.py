@@ -7,9 +7,9 @@ elements ─ header ─ series ─┬─ stack ─ volume             an image
 from contextlib import ExitStack
 
 from voxelbeam.recipe import Recipe
+from voxelbeam.transforms.case import Source
 from voxelbeam.transforms.formats.scan import Format, Scan
 from voxelbeam.transforms.formats.writer import RestoredLabel, Writer
-from voxelbeam.transforms.model.case import Source
 
 SUFFIXES = (".dcm", ".dicom", ".ima")
 _PREAMBLE_BYTES = 128

@@ -12,6 +12,7 @@ from voxelbeam.errors import BadFile, plural, some
 from voxelbeam.geometry import Grid
 from voxelbeam.recipe import Recipe
 from voxelbeam.storage import Entry
+from voxelbeam.transforms.case import Source
 from voxelbeam.transforms.formats.dicom import tags
 from voxelbeam.transforms.formats.dicom.contours import StructureSet
 from voxelbeam.transforms.formats.dicom.elements import read_elements, read_start
@@ -23,7 +24,6 @@ from voxelbeam.transforms.formats.dicom.series import Item, damaged_neighbour, s
 from voxelbeam.transforms.formats.dicom.stack import Slice, Stack
 from voxelbeam.transforms.formats.dicom.volume import hides_tissue, read_voxels, voxel_bytes
 from voxelbeam.transforms.formats.scan import Scan, decoding
-from voxelbeam.transforms.model.case import Source
 from voxelbeam.transforms.voxels.arrays import Array
 
 

@@ -10,8 +10,7 @@ from voxelbeam import storage
 from voxelbeam.storage import Entry
 from voxelbeam.transforms.formats.dicom.pixels import Encoding, PixelData
 from voxelbeam.transforms.formats.dicom.stack import Slice, Stack
-from voxelbeam.transforms.formats.scan import decoding
-from voxelbeam.transforms.model.job import AIR
+from voxelbeam.transforms.formats.scan import AIR, decoding
 from voxelbeam.transforms.voxels.arrays import Array
 
 _TISSUE = (-1000, 3071)  # In HU.

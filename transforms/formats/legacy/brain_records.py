@@ -12,10 +12,10 @@ from voxelbeam.geometry import Grid, shape_text
 from voxelbeam.recipe import Recipe
 from voxelbeam.records import encode_record
 from voxelbeam.storage import Buffer
+from voxelbeam.transforms.case import Source
 from voxelbeam.transforms.formats.legacy.examples import read_examples
 from voxelbeam.transforms.formats.legacy.prepro import PREPRO, Prepro
 from voxelbeam.transforms.formats.scan import Format, Scan
-from voxelbeam.transforms.model.case import Source
 from voxelbeam.transforms.voxels.arrays import Array
 
 

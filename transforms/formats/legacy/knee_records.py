@@ -8,10 +8,9 @@ import numpy as np
 from voxelbeam.errors import BadFile, plural
 from voxelbeam.geometry import Grid, Shape, shape_text
 from voxelbeam.recipe import MAX_CLASS, Recipe
+from voxelbeam.transforms.case import Source
 from voxelbeam.transforms.formats.legacy.examples import ONE_KIND, Example, read_examples
-from voxelbeam.transforms.formats.scan import Format, Scan
-from voxelbeam.transforms.model.case import Source
-from voxelbeam.transforms.model.limits import check_case_size
+from voxelbeam.transforms.formats.scan import Format, Scan, check_case_size
 from voxelbeam.transforms.voxels.arrays import Array
 from voxelbeam.transforms.voxels.labels import marked_voxels
 

@@ -9,11 +9,10 @@ from voxelbeam import storage
 from voxelbeam.errors import BadFile
 from voxelbeam.geometry import Grid
 from voxelbeam.recipe import Recipe
+from voxelbeam.transforms.case import Source
 from voxelbeam.transforms.formats.raster import colours, pictures, tiff
-from voxelbeam.transforms.formats.scan import Format, Scan, decoding
+from voxelbeam.transforms.formats.scan import Format, Scan, check_case_size, decoding
 from voxelbeam.transforms.formats.writer import Writer
-from voxelbeam.transforms.model.case import Source
-from voxelbeam.transforms.model.limits import check_case_size
 from voxelbeam.transforms.voxels.arrays import Array
 
 _KIND = "a PNG, TIFF, BMP or JPEG"

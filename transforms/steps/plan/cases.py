@@ -1,24 +1,19 @@
 """Planning each case of a batch: its box, its scaling and its row. Any worker can, given the `Fit`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from voxelbeam.errors import BadFile, Fault
-from voxelbeam.manifest import CaseRow, Channel, Statistics
+from voxelbeam.manifest import CaseRow
 from voxelbeam.records import numpy_dtype
-from voxelbeam.transforms.kinds import kind_of
-from voxelbeam.transforms.model.packed import Packed, pack
-from voxelbeam.transforms.model.shard_task import CaseTask
-from voxelbeam.transforms.model.summary import Surveyed
-from voxelbeam.transforms.steps.plan.channels import case_scaling, case_statistics
+from voxelbeam.transforms.kinds import CaseTask, kind_of
+from voxelbeam.transforms.scan.plan import plan_scan
+from voxelbeam.transforms.steps.packed import Packed, pack
 from voxelbeam.transforms.steps.plan.classes import own_values
 from voxelbeam.transforms.steps.plan.comparison import Outline
 from voxelbeam.transforms.steps.plan.fit import Fit
 from voxelbeam.transforms.steps.plan.tally import Tally
-from voxelbeam.transforms.steps.survey import SurveyedBatch, Touched
-
-_FLAT_STD = 0.1
-_SCALE_RATIO = 10
+from voxelbeam.transforms.steps.survey import Surveyed, SurveyedBatch, Touched
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,23 +68,15 @@ def screen_batch(packed: Packed[SurveyedBatch], fit: Fit) -> Packed[SurveyedBatc
 def plan_case(item: Surveyed, fit: Fit) -> PlannedCase:
     """Raises `BadFile` if records cannot hold the case."""
     case, summary, job = item.case, item.summary, fit.job
-    kind, box = kind_of(job), fit.cropping.box(summary, job)
-    statistics = case_statistics(job, summary, box)
-    scaling = tuple(map(case_scaling, fit.channels, statistics, summary.channels))
-    stored = kind.storage_of(case, summary, box, scaling, job)
+    kind, plan = kind_of(job), plan_scan(case.place, summary, fit.cropping, fit.channels, job.settings)
+    box, scaling = plan.box, plan.scaling
+    stored = kind.size_of(case, summary, box, job)
 
     size, label_voxels, ignored = stored.image_bytes, None, summary.ignored_within(box)
     if summary.label_voxels is not None and fit.label_dtype:
         background = box.voxels - sum(summary.label_voxels.values()) - ignored
         label_voxels = {0: background, **summary.label_voxels}
         size += box.voxels * numpy_dtype(fit.label_dtype).itemsize
-    warnings = summary.warnings | stored.warnings
-    if fit.cropping.needs_own_box(summary, job):
-        warnings["own_box"] = str(box)
-    if job.inherited.channels and (scales := _other_scales(fit.channels, statistics)):
-        warnings["other_scale"] = scales
-    elif flat := _flattened(fit.channels, statistics):
-        warnings["flattened"] = flat
     row = CaseRow(
         case_id=case.case_id,
         subject=case.subject,
@@ -105,7 +92,7 @@ def plan_case(item: Surveyed, fit: Fit) -> PlannedCase:
         source=summary.source,
         grid=summary.grid if kind.STORES_ARRAYS else None,
         box=box if kind.STORES_ARRAYS else None,
-        statistics=statistics,
+        statistics=plan.statistics,
         scaling=scaling,
         label_voxels=label_voxels,
         label_voxels_cut=summary.label_voxels_cut,
@@ -113,7 +100,7 @@ def plan_case(item: Surveyed, fit: Fit) -> PlannedCase:
         overlap_voxels=summary.overlap_voxels,
         label_values=own_values(item, fit.labels, fit.label_values, job),
         targets=case.targets,
-        warnings=warnings,
+        warnings=plan.warnings,
     )
     task = CaseTask(case, summary.digest, box, scaling, fit.label_dtype, summary.duplicates, stored.records)
     return PlannedCase(row, task, size)
@@ -125,22 +112,3 @@ def _planned(batch: SurveyedBatch, fit: Fit) -> Iterator[tuple[Surveyed, Planned
             yield item, plan_case(item, fit)
         except BadFile as error:
             yield item, replace(error.fault, case_id=item.case.case_id)
-
-
-def _flattened(channels: Sequence[Channel], statistics: Sequence[Statistics]) -> str:
-    return ", ".join(
-        f"{channel.name} has std {own.std / channel.scaling.scale:.2g}"
-        for channel, own in zip(channels, statistics, strict=True)
-        if channel.normalize == "global" and channel.std and own.count
-        if own.std < _FLAT_STD * channel.scaling.scale
-    )
-
-
-def _other_scales(channels: Sequence[Channel], statistics: Sequence[Statistics]) -> str:
-    """Only `global` trusts the scale to be the same. A clip is watched by `contrast_lost`."""
-    return ", ".join(
-        f"{channel.name} has std {own.std:.4g} against {channel.std:.4g}"
-        for channel, own in zip(channels, statistics, strict=True)
-        if channel.normalize == "global" and channel.std and own.count
-        if not 1 / _SCALE_RATIO <= own.std / channel.std <= _SCALE_RATIO
-    )

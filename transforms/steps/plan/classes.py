@@ -4,15 +4,15 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from voxelbeam.manifest import Label
-from voxelbeam.transforms.model.job import Job
-from voxelbeam.transforms.model.summary import Surveyed
+from voxelbeam.transforms.job import Job
 from voxelbeam.transforms.steps.plan.inventory import Inventory, LabelMap
+from voxelbeam.transforms.steps.survey import Surveyed
 
 
 def name_classes(job: Job, inventory: Inventory) -> tuple[Label, ...]:
     """With no voxels counted yet."""
-    if job.inherited.labels or not inventory.label_values:
-        return job.inherited.labels
+    if job.settings.inherited.labels or not inventory.label_values:
+        return job.settings.inherited.labels
     if job.recipe.classes:
         named = enumerate(["background", *job.recipe.classes])
         return tuple(Label(index=index, name=name, voxels=0, value=index) for index, name in named)
@@ -61,9 +61,9 @@ def own_values(
 
 def _declared(job: Job, masks: int) -> tuple[dict[int, str], int]:
     """The names by source value, and how many classes there are even if they never occur."""
-    names, at_least = job.classes.names, job.classes.at_least
+    names, at_least = job.settings.classes.names, job.settings.classes.at_least
     if masks:
-        mask_names = job.classes.mask_names if len(job.classes.mask_names) == masks else ()
+        mask_names = job.settings.classes.mask_names if len(job.settings.classes.mask_names) == masks else ()
         names, at_least = dict(enumerate(mask_names, start=1)), masks + 1
     if job.recipe.ignore_label in names:
         names = {value: name for value, name in names.items() if value != job.recipe.ignore_label}

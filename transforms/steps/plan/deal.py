@@ -7,16 +7,24 @@ from typing import NamedTuple
 
 from voxelbeam.errors import Fault
 from voxelbeam.manifest import CaseRow, Manifest, Shard, Split
-from voxelbeam.transforms.model.job import Job, is_training
-from voxelbeam.transforms.model.packed import Packed, pack
-from voxelbeam.transforms.model.shard_task import CaseTask, ShardTask
+from voxelbeam.transforms.job import Job, is_training, split_order
+from voxelbeam.transforms.kinds import CaseTask
+from voxelbeam.transforms.steps.packed import Packed, pack
 from voxelbeam.transforms.steps.plan.cases import BatchReport, PlannedCase
 from voxelbeam.transforms.steps.plan.comparison import COMPARED_KINDS, Outline, compare_cases, other_axes
 from voxelbeam.transforms.steps.plan.draft import draft_manifest
 from voxelbeam.transforms.steps.plan.fit import Fit
-from voxelbeam.transforms.steps.plan.shards import balance, shard_count, split_order
+from voxelbeam.transforms.steps.plan.shards import balance, shard_count
 from voxelbeam.transforms.steps.plan.tally import Tally
 from voxelbeam.transforms.steps.survey import Touched
+
+
+@dataclass(frozen=True, slots=True)
+class ShardTask:
+    """A shard to write. Its cases reach the writer apart from this, from the workers that planned them."""
+
+    path: str
+    cases: int
 
 
 class Seat(NamedTuple):
@@ -85,7 +93,7 @@ def deal_cases(reports: Iterable[BatchReport], fit: Fit, stored: StoredDataset |
     everyone = [*held, *(case for _, members in groups for case in members)]
     compared = compare_cases(everyone, resampled=bool(job.recipe.spacing))
     if job.recipe.orientation == "keep":
-        for case_id, detail in other_axes(everyone, job.inherited.axis_code).items():
+        for case_id, detail in other_axes(everyone, job.settings.inherited.axis_code).items():
             compared.setdefault(case_id, {})["other_axes"] = detail
     for case_id, warnings in compared.items():
         for kind, detail in warnings.items():

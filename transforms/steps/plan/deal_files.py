@@ -6,20 +6,20 @@ from contextlib import suppress
 from voxelbeam import storage
 from voxelbeam.errors import DataError, Fault, plural
 from voxelbeam.manifest import Manifest, parse_manifest, read_cases
-from voxelbeam.transforms.model.job import Job
-from voxelbeam.transforms.model.packed import Packed
+from voxelbeam.transforms.job import Job
 from voxelbeam.transforms.steps.commit import current_manifest, data_files, lost_race
+from voxelbeam.transforms.steps.packed import Packed
 from voxelbeam.transforms.steps.plan.cases import BatchReport
 from voxelbeam.transforms.steps.plan.deal import Deal, StoredDataset, deal_cases
 from voxelbeam.transforms.steps.plan.fit import Fit
 from voxelbeam.transforms.steps.plan.tally import Tally
-from voxelbeam.transforms.steps.work_dir import WorkDir, write_lines
+from voxelbeam.transforms.work_dir import WorkDir, write_lines
 
 
 def deal_and_file(reports: Iterable[Packed[BatchReport]], fit: Fit) -> Deal:
     """Faults go to a file, which the driver prints on any runner, and stop the job."""
     job = fit.job
-    work_dir = WorkDir(job.out, job.fingerprint)
+    work_dir = job.work_dir
     old, token = current_manifest(job.out)
     if token != job.replaces and (job.append or job.only_if_changed):
         raise lost_race(job.out)

@@ -7,9 +7,9 @@ import numpy as np
 from voxelbeam.errors import Fault
 from voxelbeam.geometry import same_spacing
 from voxelbeam.manifest import Manifest, Recipes, Split
+from voxelbeam.transforms.job import REVISION
 from voxelbeam.transforms.kinds import kind_of
-from voxelbeam.transforms.model.job import REVISION
-from voxelbeam.transforms.steps.plan.boxes import only
+from voxelbeam.transforms.scan.plan import only
 from voxelbeam.transforms.steps.plan.comparison import Outline
 from voxelbeam.transforms.steps.plan.fit import Fit
 from voxelbeam.transforms.steps.plan.notices import list_notices
@@ -27,8 +27,10 @@ def draft_manifest(
     """`earlier` is the dataset that is appended to."""
     job, cropping, has_arrays = fit.job, fit.cropping, kind_of(fit.job).STORES_ARRAYS
     labels = [label.model_copy(update={"voxels": tally.class_voxels[label.index]}) for label in fit.labels]
-    resolved = job.recipe.model_copy(update={"crop": cropping.crop})
-    recipes = Recipes(asked=job.asked.model_dump(mode="json"), resolved=resolved.model_dump(mode="json"))
+    resolved = job.recipe.model_copy(update={"crop": str(cropping.crop)})
+    recipes = Recipes(
+        asked=job.settings.asked.model_dump(mode="json"), resolved=resolved.model_dump(mode="json")
+    )
     spacing = cases[0].spacing
     return Manifest.model_validate(
         {
@@ -43,7 +45,7 @@ def draft_manifest(
             "compression": job.recipe.compression,
             "shape": only(tally.shapes),
             "spacing": spacing if all(same_spacing(spacing, case.spacing) for case in cases) else None,
-            "box": cropping.shared or (None if cropping.crop == "case" else only(tally.boxes)),
+            "box": cropping.shared or (None if cropping.crop.mode == "case" else only(tally.boxes)),
             "grid_shape": cropping.grid_shape if has_arrays else None,
             "channels": fit.channels,
             "labels": labels,

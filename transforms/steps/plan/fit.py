@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from voxelbeam.errors import BadFile, Fault
 from voxelbeam.geometry import Box
 from voxelbeam.manifest import Channel, Label
-from voxelbeam.transforms.model.job import Job
+from voxelbeam.transforms.job import Job
+from voxelbeam.transforms.scan.plan import Cropping
 from voxelbeam.transforms.statistics.totals import Totals
-from voxelbeam.transforms.steps.plan.boxes import Cropping
 from voxelbeam.transforms.steps.plan.channels import fit_channels
 from voxelbeam.transforms.steps.plan.classes import name_classes
 from voxelbeam.transforms.steps.plan.inventory import Inventory, LabelMap
@@ -35,7 +35,7 @@ class Fit:
 
 
 def fit_dataset(inventory: Inventory, box: Box, totals: Totals, job: Job) -> Fit:
-    cropping = Cropping.choose(job, inventory.shapes, box)
+    cropping = Cropping.choose(job.settings, inventory.shapes, box)
     stored, scanned = inventory.train_stored, inventory.train_scanned
     if shared := cropping.shared:
         stored = shared.voxels * inventory.train_shapes.total()

@@ -4,12 +4,11 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from voxelbeam.geometry import EMPTY_BOX, Box, Shape
-from voxelbeam.transforms.model.job import Job, is_training
-from voxelbeam.transforms.model.packed import Packed
-from voxelbeam.transforms.model.summary import Surveyed
+from voxelbeam.transforms.job import Job, is_training
+from voxelbeam.transforms.scan.plan import own_box
 from voxelbeam.transforms.statistics.totals import Totals
-from voxelbeam.transforms.steps.plan.boxes import own_box
-from voxelbeam.transforms.steps.survey import SurveyedBatch
+from voxelbeam.transforms.steps.packed import Packed
+from voxelbeam.transforms.steps.survey import Surveyed, SurveyedBatch
 
 LabelMap = tuple[tuple[int, int], ...]
 """A layout's map from source value to class. Cases that share one share their source's numbering."""
@@ -40,7 +39,7 @@ class Inventory:
         summary, shape = item.summary, item.summary.grid.shape
         self.shapes.add(shape)
         if is_training(item.case.split):
-            box = own_box(summary, job)
+            box = own_box(summary, job.settings)
             self.train_shapes[shape] += 1
             self.train_stored += box.voxels
             self.train_scanned += (box & Box.whole(shape)).voxels

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from voxelbeam.errors import some
 from voxelbeam.manifest import Label, Notice, notice
-from voxelbeam.transforms.model.warning_kinds import WARNING_KINDS
+from voxelbeam.transforms.scan.warning_kinds import WARNING_KINDS
 from voxelbeam.transforms.steps.plan.fit import Fit
 from voxelbeam.transforms.steps.plan.tally import Tally
 
@@ -28,8 +28,8 @@ def list_notices(fit: Fit, tally: Tally, labels: Sequence[Label]) -> Iterator[No
 
 
 def _of_cases(fit: Fit, tally: Tally) -> Iterator[Notice]:
-    crop = fit.cropping.crop
-    if fit.job.recipe.crop == "auto":
+    crop = str(fit.cropping.crop)
+    if fit.job.settings.crop.mode == "auto":
         crop += " (chosen by --crop auto)"
     for kind in sorted(tally.warned, key=list(WARNING_KINDS).index):
         warning = WARNING_KINDS[kind]
@@ -46,7 +46,7 @@ def _of_cases(fit: Fit, tally: Tally) -> Iterator[Notice]:
 def _class_gaps(fit: Fit, labels: Sequence[Label]) -> list[int]:
     """The classes that exist only because a higher one does."""
     job = fit.job
-    if job.inherited.labels or job.recipe.classes:
+    if job.settings.inherited.labels or job.recipe.classes:
         return []
-    declared = {} if job.recipe.label_map else job.classes.names
+    declared = {} if job.recipe.label_map else job.settings.classes.names
     return [label.index for label in labels[1:-1] if not label.voxels and label.index not in declared]

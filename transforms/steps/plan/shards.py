@@ -4,15 +4,8 @@ import heapq
 import math
 from collections.abc import Sequence
 
-from voxelbeam.transforms.model.job import is_training
-
 _SHARD_BYTES = 256 << 20
 _FEWEST_SHARDS = 32
-
-
-def split_order(split: str) -> tuple[bool, bool, int, str]:
-    """Training splits first, with fold2 before fold10, and test last."""
-    return not is_training(split), split == "test", len(split), split
 
 
 def shard_count(sizes: Sequence[int], asked: int | None) -> int:

@@ -32,10 +32,10 @@ from tests.dicom_files import (
 )
 from voxelbeam import Recipe
 from voxelbeam.errors import BadFile
+from voxelbeam.transforms.case import Source
 from voxelbeam.transforms.formats.dicom.contours import fill
 from voxelbeam.transforms.formats.dicom.scans import open_dicom
 from voxelbeam.transforms.formats.dicom.writer import as_seg
-from voxelbeam.transforms.model.case import Source
 
 SHAPE = (6, 9, 11)
 VOXELS = voxels_of(shape=SHAPE)

@@ -9,7 +9,7 @@ import pytest
 from tests.scans import built, records_of, rows_of, save, shard_bytes, volumes_of
 from tests.transforms.kinds.volumes.cases import block, ct, scan, write_task
 from voxelbeam.transforms.formats.nifti import NiftiScan
-from voxelbeam.transforms.kinds.volumes import kept_voxels
+from voxelbeam.transforms.kinds import kept_voxels
 
 
 @pytest.mark.parametrize(("crop", "highest"), [("global", 1), ("case", 300), ("none", 1), ("12x20", 1)])

@@ -7,7 +7,7 @@ import voxelbeam
 from tests.scans import LPS, built, rows_of, save
 from tests.transforms.kinds.volumes.cases import SHAPE, affine, block, kinds, scan, write_task
 from voxelbeam import DataError, VoxelbeamError
-from voxelbeam.transforms.kinds.volumes.structures import class_of
+from voxelbeam.transforms.scan.structures import class_of
 
 MASKS = {
     "Liver": block(*np.s_[1:8, 2:9, 2:9]),

@@ -11,14 +11,13 @@ from voxelbeam.geometry import EMPTY_BOX, Box
 from voxelbeam.manifest import CaseRow
 from voxelbeam.pipelines.preparation import prepare
 from voxelbeam.transforms.kinds import kind_of
-from voxelbeam.transforms.model.packed import pack
-from voxelbeam.transforms.model.summary import Surveyed
 from voxelbeam.transforms.statistics.totals import Totals
+from voxelbeam.transforms.steps.packed import pack
 from voxelbeam.transforms.steps.plan.cases import plan_batch, screen_batch
 from voxelbeam.transforms.steps.plan.deal import deal_cases, seat_cases
 from voxelbeam.transforms.steps.plan.fit import fit_dataset
 from voxelbeam.transforms.steps.plan.inventory import Inventory, take_stock
-from voxelbeam.transforms.steps.survey import SurveyedBatch
+from voxelbeam.transforms.steps.survey import Surveyed, SurveyedBatch
 
 
 def surveyed(source, **options):

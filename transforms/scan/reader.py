@@ -3,46 +3,50 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from math import prod
 
 import numpy as np
 
-from voxelbeam.errors import BadFile, FaultyCases, UsageError, plural, some
+from voxelbeam.errors import BadFile, Faults, FaultyCases, UsageError, plural, some
+from voxelbeam.transforms.case import Case, Source
 from voxelbeam.transforms.formats import open_scan
 from voxelbeam.transforms.formats.scan import Scan
-from voxelbeam.transforms.kinds import memory
-from voxelbeam.transforms.kinds.volumes.faults import Faults
-from voxelbeam.transforms.kinds.volumes.footprint import file_bytes, peak_bytes
-from voxelbeam.transforms.kinds.volumes.label_reader import LabelReader
-from voxelbeam.transforms.kinds.volumes.placement import CaseGrid, oriented_axes
-from voxelbeam.transforms.kinds.volumes.volume import Volume, Voxels
-from voxelbeam.transforms.model.case import Case, Source
-from voxelbeam.transforms.model.job import Job
-from voxelbeam.transforms.model.summary import Probed
+from voxelbeam.transforms.scan import memory
+from voxelbeam.transforms.scan.label_reader import LabelReader
+from voxelbeam.transforms.scan.placement import CaseGrid, oriented_axes
+from voxelbeam.transforms.scan.settings import ScanSettings
+from voxelbeam.transforms.scan.structures import structures_of
+from voxelbeam.transforms.scan.summary import Probed
+from voxelbeam.transforms.scan.volume import Volume, Voxels
 from voxelbeam.transforms.voxels.alignment import Alignment
 from voxelbeam.transforms.voxels.arrays import Array, narrowed
-from voxelbeam.transforms.voxels.orientation import orient_grid, orient_in_place
+from voxelbeam.transforms.voxels.orientation import orient_grid, orient_in_place, swaps_axes
 from voxelbeam.transforms.voxels.resampler import resample_image
 
 _LARGEST_VALUE = float(np.finfo(np.float32).max)
 _LARGE_SHARE = 0.25
 
 
-def probe(case: Case, job: Job) -> Probed:
+def read_headers(case: Case, settings: ScanSettings, with_structures: bool) -> Probed:
     """A case's oriented spacing and its structures' names. A fault is left for the survey."""
     with ExitStack() as files:
-        images = _open_all([_reference_source(case, job)] if case.images else [], job, files, Faults())
-        grids = [orient_grid(scan.grid, oriented_axes(scan, scan, job)) for scan in images]
+        images = _open_all(
+            [_reference_source(case, settings)] if case.images else [], settings, files, Faults()
+        )
+        grids = [orient_grid(scan.grid, oriented_axes(scan, scan, settings)) for scan in images]
         names = []
-        for source in case.labels if job.has_structures else ():
+        for source in case.labels if with_structures else ():
             if source.structure:
                 names.append(source.structure)
                 continue
-            names += [name for scan in _open_all([source], job, files, Faults()) for name in scan.structures]
+            names += [
+                name for scan in _open_all([source], settings, files, Faults()) for name in scan.structures
+            ]
         return Probed(grids[0].spacing if grids else None, tuple(names))
 
 
 @contextmanager
-def open_volume(case: Case, job: Job, alone: bool = False) -> Iterator[Volume]:
+def open_volume(case: Case, settings: ScanSettings, alone: bool = False) -> Iterator[Volume]:
     """The case in memory, for which room is held until the block ends: all the room there is, if `alone`.
 
     Raises `FaultyCases` with the faults of all of the case's files, or `memory.TooLarge`.
@@ -52,36 +56,41 @@ def open_volume(case: Case, job: Job, alone: bool = False) -> Iterator[Volume]:
         with ExitStack() as files:
             # Older records have no header, and are read as they are opened.
             with memory.reserved(case.place, case.size if alone else 0, alone):
-                images = _open_all(case.images, job, files, faults)
+                images = _open_all(case.images, settings, files, faults)
                 holds_label = case.images == case.labels  # As an older record does, which is then read once.
-                labels = images if holds_label else _open_all(case.labels, job, files, faults)
+                labels = images if holds_label else _open_all(case.labels, settings, files, faults)
             grid = None
             if images or labels:
-                wanted = _reference_source(case, job) if images else None
+                wanted = _reference_source(case, settings) if images else None
                 reference = next((scan for scan in images if scan.source is wanted), (images or labels)[0])
                 for scan in (*images, *labels):
                     scan.take_spacing_from(reference)
                 with faults:
-                    grid = CaseGrid(reference, job)
+                    grid = CaseGrid(reference, settings)
             if grid:
-                largest = max(images or labels, key=file_bytes).path
-                room.enter_context(memory.reserved(largest, peak_bytes(images, labels, grid), alone))
-                volume = _read(case, images, labels, grid, job, faults)
+                largest = max(images or labels, key=_file_bytes).path
+                room.enter_context(memory.reserved(largest, _peak_bytes(images, labels, grid), alone))
+                volume = _read(case, images, labels, grid, settings, faults)
         if faults:
             raise FaultyCases(list(dict.fromkeys(faults)))
         yield volume
 
 
 def _read(
-    case: Case, images: Sequence[Scan], labels: Sequence[Scan], grid: CaseGrid, job: Job, faults: Faults
+    case: Case,
+    images: Sequence[Scan],
+    labels: Sequence[Scan],
+    grid: CaseGrid,
+    settings: ScanSettings,
+    faults: Faults,
 ) -> Volume:
     volume = Volume(Voxels(grid.stored.shape), grid.stored, grid.restored_as(labels))
     for scan in images:
         with faults:
-            _add_image(volume, scan, grid, job)
+            _add_image(volume, scan, grid, settings)
     if labels:
         with faults:
-            LabelReader(volume, grid, job).read(case, labels, faults)
+            LabelReader(volume, grid, settings).read(case, labels, faults)
     for scan in (*images, *labels):
         volume.warnings |= scan.warnings
     stated = {fact for scan in (*images, *labels) for fact in scan.provenance.items() if fact[1]}
@@ -91,7 +100,7 @@ def _read(
     return volume
 
 
-def _add_image(volume: Volume, scan: Scan, grid: CaseGrid, job: Job) -> None:
+def _add_image(volume: Volume, scan: Scan, grid: CaseGrid, settings: ScanSettings) -> None:
     placement = grid.place(scan)
     if scan.channels != scan.source.channels:
         cause = f"It holds {plural(scan.channels, 'volume')}, not {scan.source.channels}"
@@ -102,10 +111,8 @@ def _add_image(volume: Volume, scan: Scan, grid: CaseGrid, job: Job) -> None:
     while channels:  # Each is let go of as soon as it has been used.
         oriented = orient_in_place(channels.pop(0), placement.axes)
         if placement.needs_aligning:
-            spec, alignment = (
-                job.channels[len(volume.voxels.channels)],
-                Alignment(placement.grid, grid.stored),
-            )
+            spec = settings.channels[len(volume.voxels.channels)]
+            alignment = Alignment(placement.grid, grid.stored)
             if (uncovered := 1 - alignment.covered) > _LARGE_SHARE:
                 volume.warn("uncovered", f"{spec.name} lacks {uncovered:.0%}")
             channel = alignment.image(oriented, spec.fill)
@@ -115,24 +122,28 @@ def _add_image(volume: Volume, scan: Scan, grid: CaseGrid, job: Job) -> None:
         volume.voxels.channels.append(channel)
 
 
-def _reference_source(case: Case, job: Job) -> Source:
+def _reference_source(case: Case, settings: ScanSettings) -> Source:
     """The image that holds the channel that `--align` names, or else the first."""
-    if not job.recipe.align:
+    if not settings.recipe.align:
         return case.images[0]
-    names = [spec.name.casefold() for spec in job.channels]
-    if job.recipe.align.casefold() not in names:
-        channels = some((spec.name for spec in job.channels), 20)
-        raise UsageError(f"--align {job.recipe.align}: there is no such channel. Choose one of {channels}.")
+    names = [spec.name.casefold() for spec in settings.channels]
+    if settings.recipe.align.casefold() not in names:
+        channels = some((spec.name for spec in settings.channels), 20)
+        raise UsageError(
+            f"--align {settings.recipe.align}: there is no such channel. Choose one of {channels}."
+        )
     sources = [source for source in case.images for _ in source.take]
     # A case that lacks a file is faulty anyway.
-    return sources[names.index(job.recipe.align.casefold()) if len(sources) == len(names) else 0]
+    return sources[names.index(settings.recipe.align.casefold()) if len(sources) == len(names) else 0]
 
 
-def _open_all(sources: Iterable[Source], job: Job, files: ExitStack, faults: Faults) -> list[Scan]:
+def _open_all(
+    sources: Iterable[Source], settings: ScanSettings, files: ExitStack, faults: Faults
+) -> list[Scan]:
     scans = []
     for source in sources:
         with faults:
-            scans.append(open_scan(source, files, job.recipe))
+            scans.append(open_scan(source, files, settings.recipe))
     return scans
 
 
@@ -158,3 +169,25 @@ def _checked(channels: list[Array], path: str) -> list[Array]:
         cause = f"All of its {plural(channels[0].size, 'voxel')} are zero."
         raise BadFile(path, cause, "Export the scan again, or take the case out.")
     return checked
+
+
+def _file_bytes(scan: Scan) -> int:
+    """Of a file's voxels, as they are read."""
+    return prod(scan.grid.shape) * scan.source.channels * scan.voxel_bytes
+
+
+def _peak_bytes(images: Sequence[Scan], labels: Sequence[Scan], grid: CaseGrid) -> int:
+    """About the most that reading takes: the finished arrays, and the largest file that they are copied from."""
+    voxels = prod(grid.stored.shape)
+    finished, copied = voxels * bool(labels), [0]
+    for scan in images:
+        is_moved = grid.is_resampled or prod(scan.grid.shape) != voxels
+        finished += 4 * voxels * len(scan.source.take) if is_moved else _file_bytes(scan)
+        if is_moved or swaps_axes(grid.axes) or scan.voxel_bytes != 2:
+            copied.append(_file_bytes(scan))
+    for scan in labels:
+        if structures_of(scan):
+            copied.append(3 * prod(grid.oriented.shape))
+        elif grid.is_resampled or swaps_axes(grid.axes) or _file_bytes(scan) != voxels:
+            copied.append(_file_bytes(scan))
+    return finished + max(copied)

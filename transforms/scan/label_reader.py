@@ -4,14 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from voxelbeam.errors import BadFile, plural, some
+from voxelbeam.errors import BadFile, Faults, plural, some
+from voxelbeam.transforms.case import Case
 from voxelbeam.transforms.formats.scan import Scan
-from voxelbeam.transforms.kinds.volumes.faults import Faults
-from voxelbeam.transforms.kinds.volumes.placement import CaseGrid, Placement
-from voxelbeam.transforms.kinds.volumes.structures import StructureLabel, read_mask, structures_of
-from voxelbeam.transforms.kinds.volumes.volume import Volume
-from voxelbeam.transforms.model.case import Case
-from voxelbeam.transforms.model.job import Job
+from voxelbeam.transforms.scan.placement import CaseGrid, Placement
+from voxelbeam.transforms.scan.settings import ScanSettings
+from voxelbeam.transforms.scan.structures import StructureLabel, read_mask, structures_of
+from voxelbeam.transforms.scan.volume import Volume
 from voxelbeam.transforms.voxels.alignment import Alignment
 from voxelbeam.transforms.voxels.arrays import Array
 from voxelbeam.transforms.voxels.labels import ClassMap, is_foreground, to_classes
@@ -22,12 +21,12 @@ from voxelbeam.transforms.voxels.resampler import resample_label
 class LabelReader:
     """Gives a volume its label, with the facts and the warnings that go with it."""
 
-    def __init__(self, volume: Volume, grid: CaseGrid, job: Job) -> None:
-        self._volume, self._grid, self._job = volume, grid, job
+    def __init__(self, volume: Volume, grid: CaseGrid, settings: ScanSettings) -> None:
+        self._volume, self._grid, self._settings = volume, grid, settings
 
     def read(self, case: Case, labels: Sequence[Scan], faults: Faults) -> None:
         """Read the case's open `labels`. A faulty one raises `BadFile`, or is added to `faults`."""
-        if self._job.recipe.classes or any(map(structures_of, labels)):
+        if self._settings.recipe.classes or any(map(structures_of, labels)):
             self._add_structures(labels, faults)
         else:
             self._add_values(labels, case.label_map)
@@ -38,9 +37,9 @@ class LabelReader:
         if others:
             cause = f"The case has several label files of class values: also {some(o.path for o in others)}."
             raise BadFile(scan.path, cause, "Keep one of them.")
-        placement, volume, recipe = self._grid.place(scan), self._volume, self._job.recipe
+        placement, volume, recipe = self._grid.place(scan), self._volume, self._settings.recipe
         label_map = layout_map | (recipe.label_map or {})
-        values, declared = scan.read_label(), self._job.classes.names
+        values, declared = scan.read_label(), self._settings.classes.names
         ignored = () if recipe.ignore_label is None else (recipe.ignore_label,)
         label_map = scan.implied_classes({*label_map, *declared, *ignored}) | label_map
         label = to_classes(values, scan.path, label_map, declared, recipe.ignore_label)
@@ -51,7 +50,7 @@ class LabelReader:
 
     def _check_unmerged(self, scan: Scan, label: ClassMap, layout_map: dict[int, int]) -> None:
         """A layout renumbers a class, as BraTS's 4 becomes 3. Only the user may merge two."""
-        asked = self._job.recipe.label_map or {}
+        asked = self._settings.recipe.label_map or {}
         for value, index in layout_map.items():
             is_merged = index != value and label.classes.get(value) == label.classes.get(index) == index
             if index and is_merged and value not in asked:
@@ -62,7 +61,7 @@ class LabelReader:
                 raise BadFile(scan.path, cause, remedy)
 
     def _add_structures(self, labels: Sequence[Scan], faults: Faults) -> None:
-        grid, volume, recipe = self._grid, self._volume, self._job.recipe
+        grid, volume, recipe = self._grid, self._volume, self._settings.recipe
         drawing = StructureLabel(
             grid.reference.grid.shape, recipe.classes or {}, recipe.ignore_label is not None
         )
@@ -79,7 +78,7 @@ class LabelReader:
                 elif wanted:
                     for name, mask in scan.read_structures(in_millimetres(grid.reference.grid), wanted):
                         drawing.draw(wanted[name], mask)
-        if self._job.inherited.labels and self._job.inherited.takes_all_structures and not faults:
+        if self._settings.inherited.labels and self._settings.inherited.takes_all_structures and not faults:
             drawing.check_not_renamed(labels)
         label, volume.overlap_voxels, warnings = drawing.finish()
         volume.warnings |= warnings
@@ -87,12 +86,12 @@ class LabelReader:
         self._set_label(label, Placement(grid.axes, grid.oriented))
 
     def _check_named(self, scan: Scan) -> None:
-        recipe = self._job.recipe
+        recipe = self._settings.recipe
         if not structures_of(scan):
             cause = "It holds class values, and names no structure that --classes could match."
             remedy = (
                 "Leave out --classes, and choose among its values with --label-map."
-                if self._job.asked.classes
+                if self._settings.asked.classes
                 else "Other labels of this dataset name their structures. Save all of them in one way."
             )
             raise BadFile(scan.path, cause, remedy)
@@ -100,7 +99,7 @@ class LabelReader:
             cause = "It names its structures, and has no values that --label-map could change."
             raise BadFile(scan.path, cause, "Choose and merge them with --classes.")
         # One that is only taken over from an earlier dataset has nothing to mark here.
-        if self._job.asked.ignore_label is not None and not scan.source.structure:
+        if self._settings.asked.ignore_label is not None and not scan.source.structure:
             cause = f"It names its structures, and has no value {recipe.ignore_label} to ignore."
             raise BadFile(scan.path, cause, "Leave out --ignore-label, or export the label as class values.")
 
@@ -122,7 +121,7 @@ class LabelReader:
         volume.label_values, volume.source_voxels = label.classes, label.counts
         oriented = volume.voxels.label = orient_in_place(label.voxels, placement.axes)
         if placement.needs_aligning:
-            self._note_outside(oriented, placement, volume.voxels.ignored(self._job))
+            self._note_outside(oriented, placement, volume.voxels.ignored(self._settings))
             volume.voxels.label = Alignment(placement.grid, grid.stored).label(oriented)
         else:
             volume.voxels.label = resample_label(oriented, grid.oriented, grid.stored)

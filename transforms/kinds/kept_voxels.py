@@ -13,9 +13,9 @@ import xxhash
 from voxelbeam import storage
 from voxelbeam.errors import StorageError
 from voxelbeam.geometry import triple
-from voxelbeam.transforms.kinds.volumes.volume import Voxels
-from voxelbeam.transforms.model.case import Case
-from voxelbeam.transforms.model.job import Job
+from voxelbeam.transforms.case import Case
+from voxelbeam.transforms.job import Job
+from voxelbeam.transforms.scan.volume import Voxels
 from voxelbeam.transforms.voxels.arrays import bytes_of
 
 _FEWEST_BYTES = 1 << 20

@@ -12,6 +12,7 @@ from typing import TypeVar
 from voxelbeam.errors import BadFile
 
 T = TypeVar("T")
+FEWER_AT_ONCE = "Run again with fewer --workers, or on a cluster with fewer slots on each machine."
 _PROGRAM_BYTES = 256 << 20  # Python, Beam and the slabs that are worked on.
 _SMALL_BYTES = 1 << 20
 _CGROUPS = Path("/sys/fs/cgroup")

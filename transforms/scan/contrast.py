@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from voxelbeam.transforms.model.summary import ChannelSummary
+from voxelbeam.transforms.scan.summary import ChannelSummary
 from voxelbeam.transforms.voxels.arrays import Array
 
 _SAMPLE_SIDE = 40

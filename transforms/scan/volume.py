@@ -6,7 +6,7 @@ import xxhash
 
 from voxelbeam.geometry import Grid, Shape
 from voxelbeam.manifest import SourceGrid
-from voxelbeam.transforms.model.job import Job
+from voxelbeam.transforms.scan.settings import ScanSettings
 from voxelbeam.transforms.voxels.arrays import Array
 from voxelbeam.transforms.voxels.labels import ignore_mark
 
@@ -27,9 +27,9 @@ class Voxels:
         label = "" if self.label is None else xxhash.xxh3_64_hexdigest(self.label.data)
         return f"{image.hexdigest()}-{label}"
 
-    def ignored(self, job: Job) -> int | None:
+    def ignored(self, settings: ScanSettings) -> int | None:
         """What the label holds where nobody annotated, in a build that has such voxels."""
-        if self.label is None or job.recipe.ignore_label is None:
+        if self.label is None or settings.recipe.ignore_label is None:
             return None
         return ignore_mark(self.label.dtype)
 
@@ -58,12 +58,12 @@ class Volume:
         self.warnings[kind] = f"{self.warnings[kind]}, {detail}" if kind in self.warnings else detail
 
 
-def class_name(index: int, label_values: dict[int, int], job: Job) -> str:
+def class_name(index: int, label_values: dict[int, int], settings: ScanSettings) -> str:
     """What a message calls a class, in a case whose source values have these classes."""
-    if index < len(job.inherited.labels):
-        return job.inherited.labels[index].name
-    if job.recipe.classes:
-        return list(job.recipe.classes)[index - 1]
-    declared = job.classes.names or dict(enumerate(job.classes.mask_names, start=1))
+    if index < len(settings.inherited.labels):
+        return settings.inherited.labels[index].name
+    if settings.recipe.classes:
+        return list(settings.recipe.classes)[index - 1]
+    declared = settings.classes.names or dict(enumerate(settings.classes.mask_names, start=1))
     names = [declared[value] for value, own in label_values.items() if own == index and value in declared]
     return " + ".join(dict.fromkeys(names)) or f"class {index}"

@@ -1,19 +1,14 @@
-"""What the driver settles before the graph runs. It stays small, as every stage carries a copy."""
+"""All that must be known to read one scan, and to store it as its dataset's others are."""
 
 from dataclasses import dataclass, field
 from typing import Literal
 
+from voxelbeam.errors import BadFile
 from voxelbeam.geometry import Box, Grid, Shape, Spacing, same_spacing
-from voxelbeam.manifest import Kind, LeftOut, Method, Notice, Target
+from voxelbeam.manifest import Channel, Label, Method, Target
+from voxelbeam.option_values import Crop
 from voxelbeam.recipe import Recipe
-from voxelbeam.records import numpy_dtype
-from voxelbeam.transforms.model.inherited import Inherited
-
-ARITHMETIC_VERSION = 1
-"""Raise this with any change to the bytes that a build writes: it is part of every fingerprint."""
-REVISION = 1
-"""Raise this with a correction that changes only what was wrong. Only the datasets that it concerns go stale."""
-AIR = -1024.0
+from voxelbeam.records import MAX_PAYLOAD_BYTES, numpy_dtype
 
 
 @dataclass(frozen=True)
@@ -39,49 +34,47 @@ class Classes:
 
 
 @dataclass(frozen=True)
-class Job:
-    out: str
-    fingerprint: str
+class Inherited:
+    """What `--append` and `--fit-from` take over. In a first build each field is empty, and its cases decide."""
+
+    fingerprint: str | None = None
+    channels: tuple[Channel, ...] = ()
+    labels: tuple[Label, ...] = ()
+    takes_all_structures: bool = False
+    """Whether neither build gave `--classes`, so that nobody has said which structures may be left out."""
+    targets: tuple[Target, ...] = ()
+    box: Box | None = None
+    """The global box, if the dataset was cropped to one."""
+    grid_shape: Shape | None = None
+    spacing: Spacing | None = None
+    axis_code: str | None = None
+    """Where most cases' axes point, if a dataset that is fitted from kept its files' own."""
+
+
+@dataclass(frozen=True)
+class ScanSettings:
     asked: Recipe
     recipe: Recipe
     """With the layout's defaults filled in. `crop` may still be auto.
 
-    After the Probe step, `spacing` is never median, and `classes` is set wherever labels name structures.
+    By the time that voxels are read, `spacing` is never median, and `classes` is set if labels name structures.
     """
-    kind: Kind
     channels: tuple[ChannelSpec, ...]
-    classes: Classes
-    split_cutoffs: tuple[tuple[str, str], ...] = ()
-    notices: tuple[Notice, ...] = ()
-    left_out: tuple[LeftOut, ...] = ()
-    targets: tuple[Target, ...] = ()
-    has_structures: bool = False
-    """Whether any label is made of named structures."""
+    classes: Classes = field(default_factory=Classes)
     inherited: Inherited = field(default_factory=Inherited)
-    append: bool = False
-    skip_bad: bool = False
-    rebuilds: int = 0
-    only_if_changed: bool = False
-    """Whether the dataset at `out` stays if every case still has the same voxels and grid."""
-    replaces: str | None = None
-    """The token of the manifest at `out` when the build began."""
-    progress: str | None = None
-    """A local file that workers tick in, on a run on this machine."""
-    kept_voxels: str | None = None
-    """A local folder in which the first pass may keep a case's resampled voxels for the second."""
 
     @property
-    def data_folder(self) -> str:
-        return f"data-{self.fingerprint}"
+    def crop(self) -> Crop:
+        return Crop.parse(self.recipe.crop)
+
+    @property
+    def clip(self) -> tuple[float, float] | None:
+        return (self.recipe.clip[0], self.recipe.clip[1]) if self.recipe.clip else None
 
     @property
     def voxel_bytes(self) -> int:
         """Of one stored voxel's channels."""
         return len(self.channels) * numpy_dtype(self.recipe.dtype).itemsize
-
-    @property
-    def clip(self) -> tuple[float, float] | None:
-        return (self.recipe.clip[0], self.recipe.clip[1]) if self.recipe.clip else None
 
     def spacing_for(self, grid: Grid) -> Spacing | None:
         """The spacing to resample an oriented grid to, if any."""
@@ -96,13 +89,16 @@ class Job:
 
     def window(self, shape: Shape) -> Box:
         """All of a grid that may be stored: its centre under `--crop HxW`, or else the whole."""
-        if "x" not in self.recipe.crop:
-            return Box.whole(shape)
-        height, width = map(int, self.recipe.crop.split("x"))
+        height, width = self.crop.sides or shape[1:]
         top, left = (shape[1] - height) // 2, (shape[2] - width) // 2
         return Box((0, top, left), (shape[0], top + height, left + width))
 
+    def records_of(self, box: Box) -> int:
+        """How many records hold this much of a scan."""
+        return box.shape[0] if self.recipe.records == "slices" else 1
 
-def is_training(split: str) -> bool:
-    """Whether a split's cases count towards the statistics."""
-    return split == "train" or split.startswith("fold")
+    def check_record_size(self, path: str, box: Box) -> None:
+        size = box.voxels // self.records_of(box) * (self.voxel_bytes + 2)
+        if size > MAX_PAYLOAD_BYTES:
+            cause = f"Its record would take {size / 2**30:.1f} GiB, and a record holds less than 2 GiB."
+            raise BadFile(path, cause, "Use --records slices, a narrower --dtype, or a coarser --spacing.")

@@ -1,14 +1,17 @@
 """What the first pass learns of a case: a few hundred bytes that do not depend on any other case."""
 
+import base64
+import zlib
 from dataclasses import dataclass, field
 
-from voxelbeam.geometry import EMPTY_BOX, Box, Grid, Spacing
+import numpy as np
+
+from voxelbeam.geometry import EMPTY_BOX, Box, Grid, Shape, Spacing
 from voxelbeam.manifest import SourceGrid
-from voxelbeam.transforms.model.case import Case
 from voxelbeam.transforms.statistics.histogram import Histogram
 from voxelbeam.transforms.statistics.moments import Moments
 from voxelbeam.transforms.statistics.totals import Totals
-from voxelbeam.transforms.voxels.packed_masks import count_within
+from voxelbeam.transforms.voxels.arrays import Array
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,7 +51,7 @@ class Summary:
     ignored_voxels: int = 0
     """Those within `box` that nobody annotated."""
     ignored_beyond: str = ""
-    """A packed mask of the others. They do not widen `box`, but a global box may take some in."""
+    """A mask of the others, packed as text. They do not widen `box`, but a global box may take some in."""
     overlap_voxels: int = 0
     label_values: dict[int, int] = field(default_factory=dict)
     """The class of each source value that occurs."""
@@ -67,7 +70,26 @@ class Summary:
         return Totals(tuple(channel.moments for channel in self.channels), self.histograms)
 
 
-@dataclass(frozen=True, slots=True)
-class Surveyed:
-    case: Case
-    summary: Summary
+def split_at(label: Array, value: int, box: Box) -> tuple[int, str]:
+    """How many voxels within `box` have `value`, and the packed mask of those outside it, if there are any."""
+    depths, rows, columns = box.slices()
+    within, planes = 0, []
+    for depth, plane in enumerate(label):
+        marked = plane == value
+        if depths.start <= depth < depths.stop:
+            within += int(np.count_nonzero(marked[rows, columns]))
+            marked[rows, columns] = False
+        planes.append(np.packbits(marked, axis=1))
+    packed = np.stack(planes)
+    return within, base64.b64encode(zlib.compress(packed.data)).decode() if packed.any() else ""
+
+
+def count_within(packed: str, shape: Shape, box: Box) -> int:
+    """How many voxels within `box` a packed mask of this shape marks."""
+    if not packed:
+        return 0
+    bits = np.frombuffer(zlib.decompress(base64.b64decode(packed)), np.uint8).reshape(*shape[:2], -1)
+    depths, rows, columns = (box & Box.whole(shape)).slices()
+    is_inside = np.zeros(shape[2], bool)
+    is_inside[columns] = True
+    return int(np.bitwise_count(bits[depths, rows] & np.packbits(is_inside)).sum())

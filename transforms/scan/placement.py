@@ -6,9 +6,8 @@ from dataclasses import dataclass, replace
 from voxelbeam.errors import BadFile
 from voxelbeam.geometry import Grid, same_spacing, shape_text
 from voxelbeam.manifest import SourceGrid
-from voxelbeam.transforms.formats.scan import Scan
-from voxelbeam.transforms.model.job import Job
-from voxelbeam.transforms.model.limits import check_case_size, check_record_size
+from voxelbeam.transforms.formats.scan import Scan, check_case_size
+from voxelbeam.transforms.scan.settings import ScanSettings
 from voxelbeam.transforms.voxels import orientation
 from voxelbeam.transforms.voxels.alignment import Alignment
 from voxelbeam.transforms.voxels.orientation import Axes, in_millimetres, orient_grid, same_place
@@ -30,15 +29,15 @@ class Placement:
 class CaseGrid:
     """The grid of a case's reference file: its first channel's, or that of the channel that `--align` names."""
 
-    def __init__(self, reference: Scan, job: Job) -> None:
-        self.reference, self._job = reference, job
-        self.axes = oriented_axes(reference, reference, job)
+    def __init__(self, reference: Scan, settings: ScanSettings) -> None:
+        self.reference, self._settings = reference, settings
+        self.axes = oriented_axes(reference, reference, settings)
         self.oriented = orient_grid(reference.grid, self.axes)
-        if job.recipe.spacing and not self.oriented.spacing:
+        if settings.recipe.spacing and not self.oriented.spacing:
             raise BadFile(
                 reference.path, "It does not state its spacing.", "Leave out --spacing, or use NIfTI."
             )
-        spacing = job.spacing_for(self.oriented)
+        spacing = settings.spacing_for(self.oriented)
         self.stored = resampled_grid(self.oriented, spacing) if spacing else self.oriented
         """The oriented grid after any resampling."""
         if self.stored.shape == (1, 1, 1) != self.oriented.shape:
@@ -46,9 +45,8 @@ class CaseGrid:
             raise BadFile(reference.path, cause, "Check the unit in its header, and any --spacing.")
         self.is_resampled = not same_spacing(self.stored.spacing, self.oriented.spacing)
         for shape in (self.oriented.shape, self.stored.shape):
-            check_case_size(reference.path, shape, max(len(job.channels), reference.source.channels))
-        depth, height, width = job.window(self.stored.shape).shape
-        check_record_size(reference.path, height * width * (1 if job.kind == "slices" else depth), job)
+            check_case_size(reference.path, shape, max(len(settings.channels), reference.source.channels))
+        settings.check_record_size(reference.path, settings.window(self.stored.shape))
 
     def place(self, scan: Scan) -> Placement:
         """Raises `BadFile` if the file lies on another grid, and cannot or may not be aligned."""
@@ -68,8 +66,8 @@ class CaseGrid:
             cause = f"It does not overlap {self.reference.path}: {both}"
             remedy = f"{_WRONG_FILES} --align follows their coordinates, so register one to the other first."
             raise BadFile(scan.path, cause, remedy)
-        if not self._job.recipe.align:
-            channel = self._job.channels[0].name
+        if not self._settings.recipe.align:
+            channel = self._settings.channels[0].name
             remedy = f"{_WRONG_FILES} If they do, --align {channel} resamples one onto the other."
             raise BadFile(scan.path, f"It lies on another grid than {self.reference.path}: {both}", remedy)
         return placement
@@ -93,7 +91,7 @@ class CaseGrid:
         return SourceGrid(format=like.source.format, grid=grid, axes=placement.axes, header=like.header)
 
     def _nearest_placement(self, scan: Scan) -> Placement:
-        axes = oriented_axes(scan, self.reference, self._job)
+        axes = oriented_axes(scan, self.reference, self._settings)
         grid = orient_grid(scan.grid, axes)
         if same_place(self.oriented, grid):
             return Placement(axes, grid)
@@ -107,9 +105,9 @@ def _states_position(scan: Scan) -> bool:
     return scan.grid.affine is not None and "no_affine" not in scan.warnings
 
 
-def oriented_axes(scan: Scan, reference: Scan, job: Job) -> Axes:
+def oriented_axes(scan: Scan, reference: Scan, settings: ScanSettings) -> Axes:
     """The flips and swaps that give a file the recipe's orientation."""
-    target = job.recipe.orientation
+    target = settings.recipe.orientation
     if target == "keep":
         target = orientation.code_of(reference.grid.affine)
     return orientation.axes_between(orientation.code_of(scan.grid.affine), target)

@@ -7,55 +7,40 @@ import numpy as np
 from voxelbeam.errors import BadFile, some
 from voxelbeam.geometry import EMPTY_BOX, Box
 from voxelbeam.manifest import Scaling
-from voxelbeam.transforms.kinds.memory import alone_if_refused
-from voxelbeam.transforms.kinds.volumes import contrast, kept_voxels
-from voxelbeam.transforms.kinds.volumes.reader import open_volume
-from voxelbeam.transforms.kinds.volumes.volume import Volume, class_name
-from voxelbeam.transforms.model.case import Case
-from voxelbeam.transforms.model.job import ChannelSpec, Job
-from voxelbeam.transforms.model.summary import ChannelSummary, Summary
+from voxelbeam.transforms.case import Case
+from voxelbeam.transforms.scan import contrast
+from voxelbeam.transforms.scan.normalising import Normaliser
+from voxelbeam.transforms.scan.settings import ChannelSpec, ScanSettings
+from voxelbeam.transforms.scan.summary import ChannelSummary, Summary, split_at
+from voxelbeam.transforms.scan.volume import Volume, class_name
 from voxelbeam.transforms.statistics.histogram import Histogram
 from voxelbeam.transforms.statistics.moments import Moments
 from voxelbeam.transforms.voxels.arrays import SLAB_VOXELS, Array, every_value, is_16_bit, nonzero_box, slabs
 from voxelbeam.transforms.voxels.labels import count_classes, foreground_box, is_foreground
-from voxelbeam.transforms.voxels.normaliser import Normaliser
-from voxelbeam.transforms.voxels.packed_masks import split_at
 
 
-def summarise(case: Case, job: Job) -> Summary:
-    """What the plan needs to know of a case. Raises `BadFile` or `FaultyCases` if it is faulty."""
-
-    def attempt(alone: bool) -> Summary:
-        with open_volume(case, job, alone) as volume:
-            summary = _summary(case, volume, job)
-            if volume.is_costly and not case.stored:
-                kept_voxels.keep(case, summary.digest, volume.voxels, job)
-        return summary
-
-    return alone_if_refused(attempt)
-
-
-def _summary(case: Case, volume: Volume, job: Job) -> Summary:
-    label, ignored = volume.voxels.label, volume.voxels.ignored(job)
-    window = job.window(volume.grid.shape) & Box.whole(volume.grid.shape)
+def measure(case: Case, volume: Volume, settings: ScanSettings) -> Summary:
+    """Raises `BadFile` if the settings cannot store these voxels."""
+    label, ignored = volume.voxels.label, volume.voxels.ignored(settings)
+    window = settings.window(volume.grid.shape) & Box.whole(volume.grid.shape)
     label_box, label_voxels, cut = EMPTY_BOX, None, 0
     if label is not None:
-        _check_classes(case, volume, job)
-        label_box, label_voxels, cut = _count_label(volume, label, window, job)
+        _check_classes(case, volume, settings)
+        label_box, label_voxels, cut = _count_label(volume, label, window, settings)
 
     box, channels, histograms = label_box, [], []
-    for spec, channel in zip(job.channels, volume.voxels.channels, strict=True):
+    for spec, channel in zip(settings.channels, volume.voxels.channels, strict=True):
         own_box = nonzero_box(channel) & window
         box |= own_box
         inner = channel[own_box.slices()]
         if spec.mask != "label":
-            moments, histogram = _measure_nonzero(inner, job), Histogram()
+            moments, histogram = _measure_nonzero(inner, settings), Histogram()
         elif label is not None and label_voxels:
             parts = _labelled(channel[label_box.slices()], label[label_box.slices()], ignored)
-            moments, histogram = _measure_labelled(parts, sum(label_voxels.values()), channel, spec, job)
+            moments, histogram = _measure_labelled(parts, sum(label_voxels.values()), channel, spec, settings)
         else:
             moments, histogram = Moments(), Histogram()
-        channels.append(_channel_summary(case, inner, own_box != window, moments, spec, job))
+        channels.append(_channel_summary(case, inner, own_box != window, moments, spec, settings))
         histograms.append(histogram)
 
     within, beyond = (0, "") if label is None or ignored is None else split_at(label, ignored, box)
@@ -77,9 +62,11 @@ def _summary(case: Case, volume: Volume, job: Job) -> Summary:
     )
 
 
-def _count_label(volume: Volume, label: Array, window: Box, job: Job) -> tuple[Box, dict[int, int], int]:
+def _count_label(
+    volume: Volume, label: Array, window: Box, settings: ScanSettings
+) -> tuple[Box, dict[int, int], int]:
     """The box of the foreground within `window`, each class's voxels there, and the voxels outside it."""
-    ignored = volume.voxels.ignored(job)
+    ignored = volume.voxels.ignored(settings)
 
     def count(box: Box) -> dict[int, int]:
         return {
@@ -92,7 +79,7 @@ def _count_label(volume: Volume, label: Array, window: Box, job: Job) -> tuple[B
     stored = on_grid if box == whole else count(box)
     for index in sorted(volume.source_voxels.keys() - stored.keys()):
         step = "the crop" if index in on_grid else volume.label_step
-        volume.warn("class_lost", f"{class_name(index, volume.label_values, job)}, to {step}")
+        volume.warn("class_lost", f"{class_name(index, volume.label_values, settings)}, to {step}")
     cut = sum(on_grid.values()) - sum(stored.values())
     if cut:
         volume.warn("label_cut", f"{cut} voxels")
@@ -101,11 +88,11 @@ def _count_label(volume: Volume, label: Array, window: Box, job: Job) -> tuple[B
     return box, stored, cut
 
 
-def _measure_nonzero(voxels: Array, job: Job) -> Moments:
-    if is_16_bit(voxels) and not job.clip:
+def _measure_nonzero(voxels: Array, settings: ScanSettings) -> Moments:
+    if is_16_bit(voxels) and not settings.clip:
         return Moments.of_nonzero_integers(voxels)
     parts = (voxels[run] for run in slabs(voxels.shape))
-    return sum((Moments.of(part[part != 0], job.clip) for part in parts), Moments())
+    return sum((Moments.of(part[part != 0], settings.clip) for part in parts), Moments())
 
 
 def _labelled(channel: Array, label: Array, ignored: int | None) -> Iterator[Array]:
@@ -114,10 +101,10 @@ def _labelled(channel: Array, label: Array, ignored: int | None) -> Iterator[Arr
 
 
 def _measure_labelled(
-    parts: Iterator[Array], count: int, channel: Array, spec: ChannelSpec, job: Job
+    parts: Iterator[Array], count: int, channel: Array, spec: ChannelSpec, settings: ScanSettings
 ) -> tuple[Moments, Histogram]:
     """Of the `count` labelled voxels of `channel`, which come in `parts`."""
-    if is_16_bit(channel) and not job.clip and count > SLAB_VOXELS:
+    if is_16_bit(channel) and not settings.clip and count > SLAB_VOXELS:
         values = every_value(channel.dtype)
         counts = np.zeros(len(values), np.int64)
         for part in parts:
@@ -130,13 +117,12 @@ def _measure_labelled(
     for part in parts:
         voxels[filled : filled + part.size] = part
         filled += part.size
-    return Moments.of(voxels, job.clip), Histogram.of(
-        voxels, job.clip
-    ) if spec.method == "ct" else Histogram()
+    histogram = Histogram.of(voxels, settings.clip) if spec.method == "ct" else Histogram()
+    return Moments.of(voxels, settings.clip), histogram
 
 
 def _channel_summary(
-    case: Case, voxels: Array, has_margin: bool, moments: Moments, spec: ChannelSpec, job: Job
+    case: Case, voxels: Array, has_margin: bool, moments: Moments, spec: ChannelSpec, settings: ScanSettings
 ) -> ChannelSummary:
     """`voxels` are the channel's without its margin of zeros."""
     low, high = (0.0, 0.0) if has_margin else (np.inf, -np.inf)
@@ -144,7 +130,9 @@ def _channel_summary(
         low, high = min(low, float(voxels[run].min())), max(high, float(voxels[run].max()))
     # The one scaling that is known by now, so that the case can stay out of the statistics.
     if spec.method == "none":
-        Normaliser(Scaling(clip=job.clip), job.recipe.dtype).check_fits(case.place, spec.name, low, high)
+        Normaliser(Scaling(clip=settings.clip), settings.recipe.dtype).check_fits(
+            case.place, spec.name, low, high
+        )
     if spec.method == "case" and spec.mask == "label" and not moments.count:
         cause = "It has no labelled voxel to take its own statistics from."
         raise BadFile(case.place, cause, "Use --mask nonzero with --normalize case.")
@@ -152,13 +140,13 @@ def _channel_summary(
         moments,
         low,
         high,
-        percentiles=contrast.percentiles(voxels) if spec.method == "ct" or job.clip else (),
+        percentiles=contrast.percentiles(voxels) if spec.method == "ct" or settings.clip else (),
         looks_like_ct=not spec.ct and contrast.looks_like_ct(voxels, low),
     )
 
 
-def _check_classes(case: Case, volume: Volume, job: Job) -> None:
-    known = len(job.inherited.labels)
+def _check_classes(case: Case, volume: Volume, settings: ScanSettings) -> None:
+    known = len(settings.inherited.labels)
     new = [value for value, index in volume.label_values.items() if index >= known]
     if known and new:
         cause = f"It has label values that the earlier dataset has no class for: {some(new)}."

@@ -1,0 +1,129 @@
+"""The two passes over a volume: `scan` reads and normalises it, and this frames it as records."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import numpy as np
+
+from voxelbeam import schema
+from voxelbeam.errors import StorageError
+from voxelbeam.geometry import Box
+from voxelbeam.manifest import Kind
+from voxelbeam.recipe import Recipe
+from voxelbeam.records import Feature, Payload, encode_record, numpy_dtype
+from voxelbeam.storage import Buffer
+from voxelbeam.transforms.case import Case
+from voxelbeam.transforms.job import Job
+from voxelbeam.transforms.kinds import CaseTask, StoredSize, check_unchanged, kept_voxels
+from voxelbeam.transforms.scan import memory
+from voxelbeam.transforms.scan.measurement import measure
+from voxelbeam.transforms.scan.memory import FEWER_AT_ONCE
+from voxelbeam.transforms.scan.normalising import NormalisedImage, label_slabs
+from voxelbeam.transforms.scan.reader import open_volume, read_headers
+from voxelbeam.transforms.scan.summary import Probed, Summary
+from voxelbeam.transforms.scan.volume import Voxels
+from voxelbeam.transforms.voxels.arrays import Array, bytes_of
+from voxelbeam.transforms.voxels.labels import ignore_mark
+from voxelbeam.transforms.voxels.runs import sample_foreground
+
+DEFAULT_VALIDATION = 1 / 11
+STORES_ARRAYS = True
+
+
+def stored_kind(recipe: Recipe) -> Kind:
+    return "slices" if recipe.records == "slices" else "volumes"
+
+
+def probe(case: Case, job: Job) -> Probed:
+    return read_headers(case, job.settings, job.has_structures)
+
+
+def summarise(case: Case, job: Job) -> Summary:
+    """What the plan needs to know of a case. Raises `BadFile` or `FaultyCases` if it is faulty."""
+
+    def attempt(alone: bool) -> Summary:
+        with open_volume(case, job.settings, alone) as volume:
+            summary = measure(case, volume, job.settings)
+            if volume.is_costly and not case.stored:
+                kept_voxels.keep(case, summary.digest, volume.voxels, job)
+        return summary
+
+    return memory.alone_if_refused(attempt)
+
+
+def size_of(case: Case, summary: Summary, box: Box, job: Job) -> StoredSize:
+    settings = job.settings
+    settings.check_record_size(case.place, box)
+    shape = (*box.shape, len(settings.channels))
+    return StoredSize(shape, settings.records_of(box), box.voxels * settings.voxel_bytes)
+
+
+def encode(task: CaseTask, job: Job) -> Iterator[Buffer]:
+    """The case's framed records, in pieces. A piece's memory may be reused for the next."""
+    settings = job.settings
+    with _voxels_again(task, job) as voxels:
+        image = NormalisedImage(voxels, task.scaling, settings)
+        shared: dict[str, Feature] = {
+            schema.CASE_ID: task.case.case_id.encode(),
+            schema.BACKGROUND: image.background.astype(np.float32),
+            **_targets(task.case, job),
+        }
+        for box in _slices(task.box) if job.kind == "slices" else [task.box]:
+            features: dict[str, Feature] = {
+                **shared,
+                schema.SHAPE: [*box.shape, len(voxels.channels)],
+                schema.ORIGIN: box.start,
+                schema.IMAGE: Payload(box.voxels * settings.voxel_bytes, map(bytes_of, image.slabs(box))),
+            }
+            if voxels.label is not None and task.label_dtype:
+                dtype = numpy_dtype(task.label_dtype)
+                features |= _label_features(voxels.label, voxels.ignored(settings), box, dtype)
+            yield from encode_record(features)
+
+
+@contextmanager
+def _voxels_again(task: CaseTask, job: Job) -> Iterator[Voxels]:
+    """The very voxels that the first pass measured."""
+    case = task.case
+    try:
+        if size := kept_voxels.size_of(case, task.digest, job):
+            with memory.reserved(case.place, size):
+                if kept := kept_voxels.take(case, task.digest, job):
+                    yield kept
+                    return
+        with ExitStack() as room:
+            volume = memory.alone_if_refused(
+                lambda alone: room.enter_context(open_volume(case, job.settings, alone))
+            )
+            check_unchanged(task, volume.voxels.digest())
+            yield volume.voxels
+    except memory.TooLarge as error:  # The plan counts on this case, so it is too late to skip it.
+        raise StorageError(f"Memory ran out in the second pass. {FEWER_AT_ONCE} {error}") from None
+
+
+def _targets(case: Case, job: Job) -> dict[str, Feature]:
+    features: dict[str, Feature] = {}
+    for target in job.targets:
+        value = case.targets.get(target.name)
+        if target.kind == "number":
+            features[schema.target(target.name)] = np.array([np.nan if value is None else value], np.float32)
+        else:
+            features[schema.target(target.name)] = [-1 if value is None else int(value)]
+    return features
+
+
+def _label_features(label: Array, ignored: int | None, box: Box, dtype: np.dtype[Any]) -> dict[str, Feature]:
+    mark = None if ignored is None else ignore_mark(dtype)
+    positions, classes = sample_foreground(label_slabs(label, ignored, box, dtype), mark)
+    stored = label_slabs(label, ignored, box, dtype)
+    return {
+        schema.LABEL: Payload(box.voxels * dtype.itemsize, map(bytes_of, stored)),
+        schema.FOREGROUND_INDEX: positions,
+        schema.FOREGROUND_CLASS: classes,
+    }
+
+
+def _slices(box: Box) -> Iterator[Box]:
+    for depth in range(box.start[0], box.stop[0]):
+        yield Box((depth, *box.start[1:]), (depth + 1, *box.stop[1:]))

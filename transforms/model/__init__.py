@@ -1,1 +1,0 @@
-"""The small values that Beam moves: references to files, summaries and tasks."""

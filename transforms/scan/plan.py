@@ -1,0 +1,160 @@
+"""How one scan is cropped and scaled, from its summary and what its dataset has fitted."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from voxelbeam.geometry import Box, Shape, same_spacing
+from voxelbeam.manifest import Channel, Scaling, Statistics
+from voxelbeam.option_values import Crop
+from voxelbeam.transforms.scan.contrast import lost_contrast
+from voxelbeam.transforms.scan.normalising import Normaliser
+from voxelbeam.transforms.scan.settings import ChannelSpec, ScanSettings
+from voxelbeam.transforms.scan.summary import ChannelSummary, Summary
+from voxelbeam.transforms.statistics.moments import Moments
+
+T = TypeVar("T")
+_FLAT_STD = 0.1
+_SCALE_RATIO = 10
+
+
+@dataclass(frozen=True)
+class Cropping:
+    crop: Crop
+    """The recipe's, with auto resolved."""
+    shared: Box | None
+    """The global box, where there is one."""
+    grid_shape: Shape | None
+
+    @classmethod
+    def choose(cls, settings: ScanSettings, shapes: Collection[Shape], global_box: Box) -> "Cropping":
+        crop = settings.crop
+        if settings.inherited.fingerprint:
+            return cls(crop, settings.inherited.box, settings.inherited.grid_shape)
+        grid_shape = only(shapes)
+        if crop.mode == "auto":
+            crop = Crop("global" if grid_shape else "case")
+        return cls(crop, global_box if crop.mode == "global" else None, grid_shape)
+
+    def box(self, summary: Summary, settings: ScanSettings) -> Box:
+        return (
+            self.shared
+            if self.shared and not self.needs_own_box(summary, settings)
+            else own_box(summary, settings)
+        )
+
+    def needs_own_box(self, summary: Summary, settings: ScanSettings) -> bool:
+        """Whether an earlier dataset's box would cut this case, or means nothing on its grid."""
+        earlier = settings.inherited
+        if earlier.box is None:
+            return False
+        return (
+            not earlier.box.holds(summary.box)
+            or earlier.grid_shape not in (None, summary.grid.shape)
+            or (earlier.spacing is not None and not same_spacing(earlier.spacing, summary.grid.spacing))
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class ScanPlan:
+    box: Box
+    statistics: tuple[Statistics, ...]
+    scaling: tuple[Scaling, ...]
+    warnings: dict[str, str]
+    """The summary's, and what this box and scaling do to the scan."""
+
+
+def plan_scan(
+    path: str, summary: Summary, cropping: Cropping, channels: Sequence[Channel], settings: ScanSettings
+) -> ScanPlan:
+    """`channels` are the dataset's. Raises `BadFile` for `path` if the stored type cannot hold the scaled values."""
+    box = cropping.box(summary, settings)
+    scanned = (box & Box.whole(summary.grid.shape)).voxels
+    statistics = tuple(
+        with_zeros(found.moments, spec, box.voxels, scanned, settings).statistics()
+        for spec, found in zip(settings.channels, summary.channels, strict=True)
+    )
+    scaling = tuple(map(_own_scaling, channels, statistics, summary.channels))
+    clipped, unnamed = [], []
+    for spec, own, found in zip(settings.channels, scaling, summary.channels, strict=True):
+        normaliser = Normaliser(own, settings.recipe.dtype, settings.keeps_zeros(spec))
+        normaliser.check_fits(path, spec.name, min(found.low, spec.fill, 0), max(found.high, 0))
+        if own.clip and (loss := lost_contrast(found, own.clip, spec.method == "ct")):
+            clipped.append(f"{spec.name} {loss}")
+        if found.looks_like_ct and spec.method != "none" and _is_scaling_left_open(settings):
+            unnamed.append(spec.name)
+    other_scales = _other_scales(channels, statistics) if settings.inherited.channels else ""
+    details = {
+        "contrast_lost": ", ".join(clipped),
+        "unnamed_ct": ", ".join(unnamed),
+        "own_box": str(box) if cropping.needs_own_box(summary, settings) else "",
+        "other_scale": other_scales,
+        "flattened": "" if other_scales else _flattened(channels, statistics),
+    }
+    warnings = summary.warnings | {kind: detail for kind, detail in details.items() if detail}
+    return ScanPlan(box, statistics, scaling, warnings)
+
+
+def own_box(summary: Summary, settings: ScanSettings) -> Box:
+    """What is stored of a case that does not take the global box."""
+    if settings.crop.mode in ("auto", "global", "case") and summary.box.voxels:
+        return summary.box
+    return settings.window(summary.grid.shape)
+
+
+def only(values: Iterable[T]) -> T | None:
+    """The value that all have, if they have one."""
+    distinct = set(values)
+    return distinct.pop() if len(distinct) == 1 else None
+
+
+def with_zeros(
+    moments: Moments, spec: ChannelSpec, stored: int, scanned: int, settings: ScanSettings
+) -> Moments:
+    """Add the zero and padding voxels that the mask counts. The survey cannot, as they depend on the box."""
+    if spec.mask == "label" or (spec.mask == "nonzero" and not spec.ct):
+        return moments
+    zeros = Moments.repeated(_clipped(0.0, settings), scanned - moments.count)
+    padding = Moments.repeated(_clipped(spec.fill, settings), stored - scanned if spec.mask == "none" else 0)
+    return moments + zeros + padding
+
+
+def z_score(statistics: Statistics, clip: tuple[float, float] | None) -> Scaling:
+    return Scaling(shift=statistics.mean, scale=statistics.std or 1.0, clip=clip)
+
+
+def _clipped(value: float, settings: ScanSettings) -> float:
+    return min(max(value, settings.clip[0]), settings.clip[1]) if settings.clip else value
+
+
+def _own_scaling(channel: Channel, own: Statistics, found: ChannelSummary) -> Scaling:
+    clip = channel.scaling.clip
+    if channel.normalize == "range":
+        low, high = (min(max(end, clip[0]), clip[1]) if clip else end for end in (found.low, found.high))
+        return Scaling(shift=low, scale=high - low or 1.0, clip=clip)
+    return z_score(own, clip) if channel.normalize == "case" else channel.scaling
+
+
+def _is_scaling_left_open(settings: ScanSettings) -> bool:
+    """Whether neither the user nor an earlier dataset has said how to normalise."""
+    asked = settings.asked
+    return "auto" in asked.normalize and not (asked.mean or asked.clip or settings.inherited.channels)
+
+
+def _flattened(channels: Sequence[Channel], statistics: Sequence[Statistics]) -> str:
+    return ", ".join(
+        f"{channel.name} has std {own.std / channel.scaling.scale:.2g}"
+        for channel, own in zip(channels, statistics, strict=True)
+        if channel.normalize == "global" and channel.std and own.count
+        if own.std < _FLAT_STD * channel.scaling.scale
+    )
+
+
+def _other_scales(channels: Sequence[Channel], statistics: Sequence[Statistics]) -> str:
+    """Only `global` trusts the scale to be the same. A clip is watched by `contrast_lost`."""
+    return ", ".join(
+        f"{channel.name} has std {own.std:.4g} against {channel.std:.4g}"
+        for channel, own in zip(channels, statistics, strict=True)
+        if channel.normalize == "global" and channel.std and own.count
+        if not 1 / _SCALE_RATIO <= own.std / channel.std <= _SCALE_RATIO
+    )
