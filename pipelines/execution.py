@@ -1,5 +1,6 @@
 """Running a build's graph on the runner that was asked for."""
 
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
@@ -7,13 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 from voxelbeam import storage
 from voxelbeam.errors import Fault, FaultyCases, UsageError, plural
+from voxelbeam.pipelines.graph import expand, expand_repair
 from voxelbeam.pipelines.preparation import Prepared
 from voxelbeam.pipelines.watcher import Watcher
 from voxelbeam.threads import usable_cores
 from voxelbeam.transforms.case import Case
 from voxelbeam.transforms.job import Job
 from voxelbeam.transforms.scan.memory import memory_limit
-from voxelbeam.transforms.steps.batches import Listed
+from voxelbeam.transforms.steps.batches import write_batches
 from voxelbeam.transforms.steps.processes import worker_processes
 from voxelbeam.transforms.steps.repair import Repair
 from voxelbeam.transforms.work_dir import read_lines, write_lines
@@ -68,17 +70,12 @@ def execute(prepared: Prepared, run: Run, watcher: Watcher, *, write: bool) -> b
         job = replace(job, kept_voxels=work_dir.kept_voxels)
     watcher.listed(job, len(cases))
 
-    def expand(pipeline: Any, job: Job) -> None:
-        from voxelbeam.pipelines import graph
-
-        graph.expand(pipeline, job, write=write)
-
     local_workers = workers_here(run)
     with _processes(job, cases, local_workers):
-        write_lines(work_dir.cases, Listed, prepared.batches(local_workers or _CLUSTER_BATCHES))
+        write_batches(work_dir, cases, local_workers or _CLUSTER_BATCHES)
         storage.delete(job.out, [work_dir.faults, work_dir.stopped])
         try:
-            return _run_graph(expand, job, cases, run, watcher)
+            return _run_graph(functools.partial(expand, write=write), job, cases, run, watcher)
         except Exception:
             if storage.stat(work_dir.faults):
                 raise FaultyCases(list(read_lines(work_dir.faults, Fault))) from None
@@ -87,8 +84,6 @@ def execute(prepared: Prepared, run: Run, watcher: Watcher, *, write: bool) -> b
 
 def execute_repairs(repairs: Sequence[Repair], job: Job, run: Run, watcher: Watcher) -> bool:
     """Write the lost shards of the dataset that `job` stands for. Returns whether the job has ended."""
-    from voxelbeam.pipelines.graph import expand_repair
-
     watcher.announce(f"Writing {plural(len(repairs), 'lost shard')} again.")
     write_lines(job.work_dir.repairs, Repair, repairs)
     return _run_graph(

@@ -1,33 +1,42 @@
 """The one graph of a build. It moves references and summaries, never voxels.
 
-ListBatches ─ Probe ─ Survey ─ Screen ─┬─ FitDataset ─┐
-                                       └──────────────┴─ Plan ─ Route ─ WriteShards ─ Commit
+ListBatches ─ Probe ─ Survey ─ Screen ─┬─ FitDataset ─┐       ┌─ AssignShards ─┐
+                                       └──────────────┴─ Plan ┴────────────────┴─ Route ─ WriteShards ─ Commit
 """
 
-import apache_beam as beam
-from apache_beam.pvalue import AsSingleton
-
-from voxelbeam import storage
-from voxelbeam.transforms.beam import ptransforms as step
 from voxelbeam.transforms.job import Job
-from voxelbeam.transforms.steps.probe import needs_probe
+from voxelbeam.transforms.steps import wiring
+from voxelbeam.transforms.steps.batches import ListBatches
+from voxelbeam.transforms.steps.commit import Commit
+from voxelbeam.transforms.steps.fit import FitDataset
+from voxelbeam.transforms.steps.plan import Plan, Screen
+from voxelbeam.transforms.steps.probe import Probe, needs_probe
+from voxelbeam.transforms.steps.repair import ListRepairs
+from voxelbeam.transforms.steps.sharding import AssignShards, Route
+from voxelbeam.transforms.steps.survey import Survey
+from voxelbeam.transforms.steps.wiring import PCollection
+from voxelbeam.transforms.steps.write import WriteShards
 
 
-def expand(pipeline: beam.Pipeline, job: Job, *, write: bool = True) -> None:
-    """Without `write`, the graph ends with the plan."""
-    work_dir = job.work_dir
-    batches = pipeline | beam.Impulse() | step.ListBatches(work_dir, any(storage.walk(work_dir.surveys)))
-    settled = AsSingleton(batches | step.Probe(job)) if needs_probe(job) else job
-    surveyed = batches | step.Survey(settled)
+def expand(pipeline: PCollection, job: Job, *, write: bool = True) -> None:
+    """Without `write`, the graph ends with the draft of the manifest."""
+    batches = pipeline | wiring.impulse() | ListBatches(job.work_dir)
+    settled = wiring.only_value(batches | Probe(job)) if needs_probe(job) else job
+    surveyed = batches | Survey(settled)
     if job.skip_bad:
-        surveyed |= step.Screen(settled)
-    fit = AsSingleton(surveyed | step.FitDataset(settled))
-    plan = surveyed | step.Plan(fit)
+        surveyed |= Screen(settled)
+    fit = wiring.only_value(surveyed | FitDataset(settled))
+    planned = surveyed | Plan(fit)
+    shards = planned.reports | AssignShards(fit)
     if write:
-        _ = plan | step.Route(settled) | step.WriteShards(settled) | step.Commit(job)
+        _ = (
+            (planned.main, shards.positions, shards.main)
+            | Route(settled)
+            | WriteShards(settled)
+            | Commit(job)
+        )
 
 
-def expand_repair(pipeline: beam.Pipeline, job: Job) -> None:
+def expand_repair(pipeline: PCollection, job: Job) -> None:
     """The graph's last two steps alone, for the shards that a finished dataset has lost."""
-    repairs = pipeline | beam.Impulse() | step.ListRepairs(job.work_dir)
-    _ = repairs | step.WriteShards(job) | step.Commit(job)
+    _ = pipeline | wiring.impulse() | ListRepairs(job.work_dir) | WriteShards(job) | Commit(job)

@@ -1,7 +1,6 @@
 """All that the driver does before the graph: list names, split them, and settle the job."""
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from voxelbeam.errors import UsageError, nearest, some
@@ -29,10 +28,7 @@ from voxelbeam.transforms.case import Case
 from voxelbeam.transforms.job import Job
 from voxelbeam.transforms.kinds import kind_named
 from voxelbeam.transforms.scan.settings import ChannelSpec, ScanSettings
-from voxelbeam.transforms.steps.batches import Listed
-from voxelbeam.transforms.steps.plan.shards import balance
 
-_BATCH_BYTES, _BATCH_CASES, _FEWEST_BATCHES = 128 << 20, 256, 16
 _PATHS_KEPT = 20
 
 
@@ -47,15 +43,6 @@ class Prepared:
     """With all of their paths, where the job has the first few."""
     corrections: tuple[str, ...]
     """Each way in which release 0.1.0 read this layout wrongly."""
-
-    def batches(self, workers: int) -> Iterator[Listed]:
-        """Small enough that a kill loses little, and even, since a local runner deals them out in turn."""
-        sizes = [case.size for case in self.cases]
-        count = max(
-            _FEWEST_BATCHES, math.ceil(sum(sizes) / _BATCH_BYTES), math.ceil(len(sizes) / _BATCH_CASES)
-        )
-        groups = balance(sizes, min(len(sizes), math.ceil(count / workers) * workers))
-        return (Listed(number, self.cases[index]) for number, group in enumerate(groups) for index in group)
 
 
 def prepare(

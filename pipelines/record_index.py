@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 from voxelbeam import storage
 from voxelbeam.pipelines.listing_job import job_folder, run_listing, with_result
 from voxelbeam.storage import Entry
-from voxelbeam.transforms.beam.errors import marked_errors
 from voxelbeam.transforms.case import Case
 from voxelbeam.transforms.steps.progress import Tick, tick
+from voxelbeam.transforms.steps.wiring import marked_errors
 from voxelbeam.transforms.work_dir import read_lines, write_lines
 
 if TYPE_CHECKING:

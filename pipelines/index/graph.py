@@ -13,9 +13,9 @@ from voxelbeam import storage
 from voxelbeam.pipelines.index.steps import assembled, headers_by_series
 from voxelbeam.pipelines.index.store import Store, write_packed
 from voxelbeam.pipelines.index.tasks import Task, tasks_path
-from voxelbeam.transforms.beam.errors import marked_errors
 from voxelbeam.transforms.beam.spreading import SpreadLines
 from voxelbeam.transforms.steps.processes import call
+from voxelbeam.transforms.steps.wiring import marked_errors
 
 _RESULT_FILES = 16
 

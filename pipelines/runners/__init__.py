@@ -13,7 +13,7 @@ from voxelbeam.pipelines.runners.flags import GivenOptions, own_options, runner_
 from voxelbeam.pipelines.runners.local import default_workers, run_locally
 from voxelbeam.pipelines.runners.worker_setup import WorkerSetup, missing_package
 from voxelbeam.pipelines.watcher import Watcher, progress_channel
-from voxelbeam.transforms.beam.errors import marked_message
+from voxelbeam.transforms.steps.wiring import marked_message
 from voxelbeam.transforms.work_dir import RUNNER
 
 __all__ = ["check_call", "default_workers", "own_options", "run_graph", "runner_of"]

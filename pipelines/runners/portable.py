@@ -32,7 +32,7 @@ from voxelbeam.pipelines.runners.flink import fit_to_cluster, has_flink_cluster
 from voxelbeam.pipelines.runners.local import default_workers, quiet_beam
 from voxelbeam.pipelines.runners.wheel import ship_wheel, without_wheel_warning
 from voxelbeam.pipelines.runners.worker_setup import CheckedPipeline, WorkerSetup, missing_package
-from voxelbeam.transforms.beam.errors import marked_message
+from voxelbeam.transforms.steps.wiring import marked_message
 
 WORKER_POOL = "localhost:50000"  # As seen from each machine of the cluster. The port is Beam's custom.
 _CONNECT_SECONDS = 20

@@ -22,7 +22,7 @@ from apache_beam.pipeline import PipelineVisitor
 from voxelbeam import storage
 from voxelbeam.errors import DataError
 from voxelbeam.storage.access import Access, current_access, set_access
-from voxelbeam.transforms.beam.errors import marked_errors
+from voxelbeam.transforms.steps.wiring import marked_errors
 
 # The shards' bytes, or the pickles between launcher and worker, depend on these.
 _LIBRARIES = (

@@ -9,7 +9,7 @@ import pytest
 from tests.cloud.builds import Child, Disk, Moment, at, barrier, dataset, files, on, put_all, write_cases
 from voxelbeam import DataError, Recipe, storage
 from voxelbeam.pipelines import build
-from voxelbeam.transforms.beam import dofns
+from voxelbeam.transforms.steps import commit, wiring, write
 
 ONE, OTHER, THIRD = Recipe(), Recipe(dtype="float16"), Recipe(dtype="bfloat16")
 LOST = "Another build finished first"
@@ -84,7 +84,7 @@ def test_a_loser_deletes_nothing_of_a_later_build(source, unbroken, tmp_path):
 
 def test_every_shard_and_the_commit_twice_at_once(source, unbroken, store, out, monkeypatch):
     """As when Dataflow starts a second copy of a slow bundle, and then retries one that had succeeded."""
-    create, write_shard, commit = storage.create, dofns.write_shard, dofns.commit
+    create = storage.create
     both_writing = threading.Barrier(2)
 
     def create_together(path, chunks):
@@ -105,9 +105,9 @@ def test_every_shard_and_the_commit_twice_at_once(source, unbroken, store, out, 
         return run
 
     monkeypatch.setattr(storage, "create", create_together)
-    monkeypatch.setattr(dofns, "write_shard", twice(write_shard))
-    monkeypatch.setattr(dofns, "commit", twice(commit))
+    monkeypatch.setattr(write, "write_shard", twice(write.write_shard))
+    monkeypatch.setattr(commit, "commit", twice(commit.commit))
     # The driver forgives a failed job whose manifest has landed. Dataflow would not, so nor does this.
-    monkeypatch.setattr(dofns, "marked_errors", nullcontext)
+    monkeypatch.setattr(wiring, "marked_errors", nullcontext)
     build(source, out, ONE, workers=1)
     assert files(store, out) == unbroken("float32")

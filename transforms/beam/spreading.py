@@ -6,7 +6,7 @@ from typing import Any
 
 import apache_beam as beam
 
-from voxelbeam.transforms.beam.errors import marked_errors
+from voxelbeam.transforms.steps.wiring import marked_errors
 from voxelbeam.transforms.work_dir import read_lines
 
 

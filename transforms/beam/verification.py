@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import apache_beam as beam
 
 from voxelbeam.manifest import Shard
-from voxelbeam.transforms.beam.errors import marked_errors
 from voxelbeam.transforms.beam.spreading import SpreadLines
 from voxelbeam.transforms.steps.progress import Tick, tick
 from voxelbeam.transforms.steps.verify import shard_problem
+from voxelbeam.transforms.steps.wiring import marked_errors
 from voxelbeam.transforms.work_dir import write_lines
 
 

@@ -10,7 +10,6 @@ from voxelbeam.geometry import EMPTY_BOX, Box, Grid, Shape, Spacing
 from voxelbeam.manifest import SourceGrid
 from voxelbeam.transforms.statistics.histogram import Histogram
 from voxelbeam.transforms.statistics.moments import Moments
-from voxelbeam.transforms.statistics.totals import Totals
 from voxelbeam.transforms.voxels.arrays import Array
 
 
@@ -63,11 +62,6 @@ class Summary:
     def ignored_within(self, box: Box) -> int:
         """The voxels that nobody annotated, in a box that holds the case's own."""
         return self.ignored_voxels + count_within(self.ignored_beyond, self.grid.shape, box)
-
-    @property
-    def totals(self) -> Totals:
-        """The case's share of the statistics."""
-        return Totals(tuple(channel.moments for channel in self.channels), self.histograms)
 
 
 def split_at(label: Array, value: int, box: Box) -> tuple[int, str]:

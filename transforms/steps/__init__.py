@@ -1,1 +1,1 @@
-"""One plain function for each box of the graph. None knows of Beam."""
+"""One file for each step of the graph: its plain functions, and the PTransform that maps them."""

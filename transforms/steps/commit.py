@@ -1,19 +1,35 @@
-"""The last step: put the manifest in place, and only then delete what nothing names any more."""
+"""Commit: join the writers' rows, put the manifest in place, and only then delete what nothing names any more."""
 
 import json
+import posixpath
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from voxelbeam import storage
 from voxelbeam.errors import DataError, StorageError, some
 from voxelbeam.manifest import MANIFEST, Manifest, all_shards, parse_manifest
 from voxelbeam.storage import Entry, Stored
-from voxelbeam.transforms.job import Job
-from voxelbeam.transforms.steps.rows import join_rows
+from voxelbeam.threads import in_order
+from voxelbeam.transforms.job import Job, split_order
+from voxelbeam.transforms.steps import wiring
+from voxelbeam.transforms.steps.wiring import PCollection
 from voxelbeam.transforms.work_dir import WORK, WorkDir, write_lines
 
 _FINGERPRINT = re.compile(r"[0-9a-f]{16}")
 _OUR_DATA = re.compile(r"cases\.jsonl|\w+-\d{5,}-of-\d{5,}\.tfrecord|\..+\.partial")
+_READ_AT_ONCE = 16
+_PIECE_BYTES = 1 << 20
+
+
+@wiring.ptransform
+def Commit(written: PCollection, job: Job) -> PCollection:
+    """Runs once, when every shard is written."""
+    once = written.pipeline | "Once" >> wiring.impulse()
+    return once | "Publish" >> wiring.flat_map(_commit, job, wiring.as_dict(written))
+
+
+def _commit(_: object, job: Job, written: Mapping[str, Stored]) -> None:
+    commit(job, written)
 
 
 def current_manifest(out: str) -> tuple[Manifest | None, str | None]:
@@ -37,7 +53,7 @@ def commit(job: Job, written: Mapping[str, Stored]) -> None:
     if current and current.fingerprint == job.fingerprint:
         _check_matching(job, current, written)
         if not storage.stat(storage.join(job.out, current.cases)):
-            join_rows(job, written)
+            _join_rows(job, written)
         delete_surveys(job.out)
     elif job.only_if_changed and token == job.replaces and not written:
         delete_surveys(job.out)  # The plan has found every case as it was.
@@ -88,7 +104,7 @@ def _publish(job: Job, written: Mapping[str, Stored], old: Manifest | None) -> b
     work_dir = job.work_dir
     try:
         manifest = _completed(parse_manifest(storage.read(work_dir.draft), work_dir.draft), written)
-        join_rows(job, written)
+        _join_rows(job, written)
         _check_present(job, [*written, manifest.cases])
         if old:  # The old dataset is about to go, so the new one must outlast a power cut.
             storage.flush(storage.join(job.out, path) for path in [*written, manifest.cases])
@@ -101,6 +117,35 @@ def _publish(job: Job, written: Mapping[str, Stored], old: Manifest | None) -> b
             raise
     winner, _ = current_manifest(job.out)
     return winner is not None and winner.fingerprint == job.fingerprint
+
+
+def _join_rows(job: Job, shards: Iterable[str]) -> None:
+    """Stream `cases.jsonl` out. One that an earlier try left stays only if it is the same."""
+    path = storage.join(job.out, job.data_folder, "cases.jsonl")
+    ordered = sorted(
+        shards, key=lambda shard: (split_order(posixpath.basename(shard).partition("-")[0]), shard)
+    )
+    joined = Stored(0, 0)
+
+    def counted() -> Iterator[bytes]:
+        nonlocal joined
+        for piece in _pieces(job, ordered):
+            joined = joined.extended(piece)
+            yield piece
+
+    if storage.create(path, counted()) != joined:
+        storage.delete(job.out, [path])
+        storage.create(path, _pieces(job, ordered))
+
+
+def _pieces(job: Job, shards: list[str]) -> Iterator[bytes]:
+    work_dir = job.work_dir
+    if job.append:
+        with storage.open(work_dir.earlier_rows) as stream:
+            yield from iter(lambda: stream.read(_PIECE_BYTES), b"")
+    # Thousands of small files in a bucket are read side by side; a disk's few large ones need no more memory.
+    at_once = _READ_AT_ONCE if storage.is_remote(job.out) else 1
+    yield from in_order(storage.read, map(work_dir.rows_of, shards), at_once)
 
 
 def _completed(draft: Manifest, written: Mapping[str, Stored]) -> Manifest:

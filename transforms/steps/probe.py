@@ -1,14 +1,18 @@
-"""Before the first pass: the options that follow from all cases' headers."""
+"""Probe: before the first pass, the options that follow from all cases' headers."""
 
 import glob
 import statistics
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from voxelbeam.geometry import Spacing, triple
 from voxelbeam.transforms.job import Job, is_training
 from voxelbeam.transforms.kinds import kind_of
+from voxelbeam.transforms.steps import wiring
 from voxelbeam.transforms.steps.batches import Batch
+from voxelbeam.transforms.steps.processes import call
+from voxelbeam.transforms.steps.wiring import Group, PCollection
 
 
 @dataclass
@@ -25,6 +29,26 @@ class Headers:
         self.structures.update(other.structures)
 
 
+@wiring.ptransform
+def Probe(batches: PCollection, job: Job) -> PCollection:
+    """From batches to the one job, settled."""
+    return (
+        batches
+        | "ReadHeaders" >> wiring.flat_map(_probe, job)
+        | "AllHeaders" >> wiring.summed(Headers)
+        | "Settle" >> wiring.flat_map(_settle, job)
+    )
+
+
+def _probe(group: Group, job: Job) -> Iterator[tuple[int, Headers]]:
+    (batch,), _ = wiring.sorted_out(group, Batch)
+    yield 0, call(job, probe_batch, batch, job)
+
+
+def _settle(total: tuple[int, Headers], job: Job) -> Iterator[Job]:
+    yield settle(total[1], job)
+
+
 def needs_probe(job: Job) -> bool:
     """Nothing else needs the headers ahead of the voxels: the survey checks them anyway."""
     return job.recipe.spacing == "median" or (job.has_structures and not job.recipe.classes)
@@ -35,9 +59,8 @@ def probe_batch(batch: Batch, job: Job) -> Headers:
     for case in batch.cases():
         probed = kind_of(job).probe(case, job)
         if probed.spacing:
-            (headers.train_spacings if is_training(case.split) else headers.other_spacings)[
-                probed.spacing
-            ] += 1
+            spacings = headers.train_spacings if is_training(case.split) else headers.other_spacings
+            spacings[probed.spacing] += 1
         headers.structures.update(probed.structures)
     return headers
 

@@ -20,9 +20,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 # After this a process ends, as it must if the build was killed. Another starts on demand.
 _IDLE_SECONDS = 60
-_BUILD_MODULES = tuple(
-    f"voxelbeam.transforms.{name}" for name in ("kinds.volumes", "steps.plan.deal", "steps.write")
-)
+_BUILD_MODULES = tuple(f"voxelbeam.transforms.{name}" for name in ("kinds.volumes", "steps.write"))
 _pools: dict[object, Executor] = {}
 
 

@@ -1,4 +1,4 @@
-"""The shards that a finished dataset has lost. Its rows say all that is needed to write them again."""
+"""ListRepairs: the shards that a finished dataset has lost. Its rows say all that is needed to write them again."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -10,8 +10,9 @@ from voxelbeam.geometry import Box
 from voxelbeam.manifest import CaseRow, Manifest, all_shards
 from voxelbeam.transforms.case import Case
 from voxelbeam.transforms.kinds import CaseTask
-from voxelbeam.transforms.steps.packed import Packed, pack
-from voxelbeam.transforms.steps.plan.deal import ShardTask
+from voxelbeam.transforms.steps import wiring
+from voxelbeam.transforms.steps.sharding import ShardTask
+from voxelbeam.transforms.steps.wiring import PCollection, pack
 from voxelbeam.transforms.work_dir import WorkDir, read_lines
 
 
@@ -45,18 +46,8 @@ def plan_repairs(
         elif row.shard in lost and case:
             box = row.box or Box.whole(row.shape[:3])
             case = replace(case, targets=row.targets)
-            tasks[row.shard].append(
-                CaseTask(
-                    case,
-                    row.digest,
-                    box,
-                    row.scaling,
-                    label_dtype,
-                    row.duplicates,
-                    row.records,
-                    row.first_record,
-                )
-            )
+            task = CaseTask(case, row.digest, box, row.scaling, label_dtype, row.duplicates, row.records)
+            tasks[row.shard].append(replace(task, first_record=row.first_record))
     if lacking:
         raise DataError(
             f"The dataset has lost {some(dict.fromkeys(lacking.values()))}, and these sources lack what was in it: "
@@ -65,6 +56,13 @@ def plan_repairs(
     return [Repair(shard, shard_tasks) for shard, shard_tasks in tasks.items()]
 
 
-def read_repairs(work_dir: WorkDir) -> Iterator[tuple[ShardTask, Packed[list[CaseTask]]]]:
-    for repair in read_lines(work_dir.repairs, Repair):
-        yield ShardTask(repair.shard, len(repair.cases)), pack(repair.cases)
+@wiring.ptransform
+def ListRepairs(start: PCollection, work_dir: WorkDir) -> PCollection:
+    """What `Route` gives, for the repairs that the driver has listed."""
+    return start | "Read" >> wiring.flat_map(_read_repairs, work_dir)
+
+
+def _read_repairs(_: object, work_dir: WorkDir) -> Iterator[tuple[int, object]]:
+    for number, repair in enumerate(read_lines(work_dir.repairs, Repair)):
+        yield number, ShardTask(repair.shard, len(repair.cases))
+        yield number, pack(repair.cases)

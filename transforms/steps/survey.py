@@ -1,24 +1,25 @@
-"""The first pass over a batch of cases. What it learns is cached, so that no case is surveyed twice."""
+"""Survey: the first pass over the voxels. What it learns is cached, so that no case is surveyed twice."""
 
 import hashlib
-import json
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import NamedTuple
 
 from pydantic import ValidationError
 
 from voxelbeam import storage
-from voxelbeam.errors import BadFile, Fault, FaultyCases, MissingFile
+from voxelbeam.errors import BadFile, Fault, FaultyCases
 from voxelbeam.recipe import OPTIONS
 from voxelbeam.transforms.case import Case
 from voxelbeam.transforms.job import ARITHMETIC_VERSION, REVISION, Job
 from voxelbeam.transforms.kinds import kind_of
 from voxelbeam.transforms.scan.summary import Summary
+from voxelbeam.transforms.steps import wiring
 from voxelbeam.transforms.steps.batches import Batch
-from voxelbeam.transforms.steps.packed import Packed, pack
+from voxelbeam.transforms.steps.processes import call
 from voxelbeam.transforms.steps.progress import Tick, tick
+from voxelbeam.transforms.steps.wiring import Group, Packed, PCollection, SideInput, pack
 from voxelbeam.transforms.voxels.orientation import same_place
 from voxelbeam.transforms.work_dir import parse_line, write_lines
 
@@ -67,11 +68,17 @@ class SurveyCounts:
     cases_faulty: int = 0
 
 
-def read_cache(path: str) -> Iterator[tuple[str, Packed[bytes]]]:
-    """Each cached summary of one file, by its case's identity. What is lost is surveyed again."""
-    with suppress(MissingFile, ValueError, KeyError, TypeError), storage.open(path) as lines:
-        for line in lines:
-            yield json.loads(line)["identity"], pack(line)
+@wiring.ptransform
+def Survey(batches: PCollection, job: SideInput) -> PCollection:
+    """From batches to their summaries and faults."""
+    return batches | "Summarise" >> wiring.flat_map(_survey, job)
+
+
+def _survey(group: Group, job: Job) -> Iterator[Packed[SurveyedBatch]]:
+    (batch,), cache = wiring.sorted_out(group, Batch)
+    surveyed, counts = call(job, survey_batch, batch, cache, job)
+    wiring.count(**asdict(counts))
+    yield surveyed
 
 
 def survey_batch(

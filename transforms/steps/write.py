@@ -1,6 +1,6 @@
-"""The second pass: one shard, streamed out case by case. Any write can be repeated."""
+"""WriteShards: the second pass. Each shard is streamed out case by case, and any write can be repeated."""
 
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 
 from voxelbeam import storage
@@ -9,9 +9,24 @@ from voxelbeam.records import gzipped, read_records
 from voxelbeam.storage import Buffer, Stored
 from voxelbeam.transforms.job import Job
 from voxelbeam.transforms.kinds import CaseTask, kind_of
-from voxelbeam.transforms.steps.packed import Packed
-from voxelbeam.transforms.steps.plan.deal import ShardTask
+from voxelbeam.transforms.steps import wiring
+from voxelbeam.transforms.steps.processes import call
 from voxelbeam.transforms.steps.progress import Tick, tick
+from voxelbeam.transforms.steps.sharding import ShardTask
+from voxelbeam.transforms.steps.wiring import Group, Packed, PCollection, SideInput
+
+
+@wiring.ptransform
+def WriteShards(routed: PCollection, job: SideInput) -> PCollection:
+    """From routed cases to each shard's path, size and checksum. A local runner takes the largest first."""
+    return routed | "SpreadShards" >> wiring.grouped() | "WriteShard" >> wiring.flat_map(_write, job)
+
+
+def _write(of_a_shard: Group, job: Job) -> Iterator[tuple[str, Stored]]:
+    (shard,), cases = wiring.sorted_out(of_a_shard, ShardTask)
+    stored = call(job, write_shard, shard, cases, job)
+    wiring.count(cases_written=shard.cases, bytes_written=stored.size)
+    yield shard.path, stored
 
 
 def write_shard(shard: ShardTask, parts: Iterable[Packed[list[CaseTask]]], job: Job) -> Stored:

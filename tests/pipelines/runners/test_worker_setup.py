@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from voxelbeam.pipelines.runners.worker_setup import WorkerSetup
-from voxelbeam.transforms.beam.errors import marked_message
+from voxelbeam.transforms.steps.wiring import marked_message
 
 
 def refusal(setup):

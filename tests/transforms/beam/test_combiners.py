@@ -5,10 +5,10 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
 from voxelbeam.geometry import EMPTY_BOX, Box
-from voxelbeam.transforms.beam.combiners import ChannelMoments, GlobalBox
 from voxelbeam.transforms.statistics.histogram import Histogram
 from voxelbeam.transforms.statistics.moments import Moments
-from voxelbeam.transforms.statistics.totals import Totals
+from voxelbeam.transforms.steps.fit import CohortSums
+from voxelbeam.transforms.steps.wiring import sum_of
 from voxelbeam.transforms.voxels.arrays import nonzero_box
 
 corner = st.tuples(*[st.integers(0, 9)] * 3)
@@ -19,18 +19,14 @@ voxels = st.one_of(
 )
 
 
-def combined(combiner, elements, random):
+def combined(sums, random):
     """In a random order, grouping and depth of merging."""
-    elements = random.sample(elements, len(elements))
-    accumulators = [combiner.create_accumulator() for _ in range(random.randint(1, 5))]
-    for element in elements:
-        index = random.randrange(len(accumulators))
-        accumulators[index] = combiner.add_input(accumulators[index], element)
-    while len(accumulators) > 1:
-        random.shuffle(accumulators)
-        count = random.randint(2, len(accumulators))
-        accumulators = [combiner.merge_accumulators(accumulators[:count]), *accumulators[count:]]
-    return combiner.extract_output(accumulators[0])
+    sums = [CohortSums(), *sums]
+    while len(sums) > 1:
+        random.shuffle(sums)
+        count = random.randint(2, len(sums))
+        sums = [sum_of(sums[:count], CohortSums), *sums[count:]]
+    return sums[0]
 
 
 @given(st.lists(st.builds(Box, corner, corner), max_size=8), st.randoms())
@@ -40,14 +36,14 @@ def test_the_box_is_the_same_under_any_grouping(boxes, random):
         painted[tuple(map(slice, box.start, box.stop))] = 1
     where = np.argwhere(painted)
     expected = Box(tuple(where.min(0)), tuple(where.max(0) + 1)) if where.size else EMPTY_BOX
-    assert combined(GlobalBox(), boxes, random) == expected
+    assert combined(map(CohortSums, boxes), random).box == expected
 
 
 @given(st.lists(voxels, min_size=1, max_size=8), st.randoms())
 def test_the_moments_are_the_same_under_any_grouping(cases, random):
-    totals = [Totals((Moments.of(case),), (Histogram.of(case),)) for case in cases]
-    result = combined(ChannelMoments(), totals, random)
-    assert result == combined(ChannelMoments(), totals, random)
+    totals = [CohortSums(moments=(Moments.of(case),), histograms=(Histogram.of(case),)) for case in cases]
+    result = combined(totals, random)
+    assert result == combined(totals, random)
     everything, found = np.concatenate(cases, dtype=np.float64), result.moments[0].statistics()
     assert found.count == everything.size == sum(result.histograms[0].counts)
     if everything.size:

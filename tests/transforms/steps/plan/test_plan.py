@@ -7,17 +7,15 @@ import pytest
 
 from tests.scans import brain, save, write_case
 from voxelbeam import Recipe
-from voxelbeam.geometry import EMPTY_BOX, Box
+from voxelbeam.geometry import Box
 from voxelbeam.manifest import CaseRow
 from voxelbeam.pipelines.preparation import prepare
 from voxelbeam.transforms.kinds import kind_of
-from voxelbeam.transforms.statistics.totals import Totals
-from voxelbeam.transforms.steps.packed import pack
-from voxelbeam.transforms.steps.plan.cases import plan_batch, screen_batch
-from voxelbeam.transforms.steps.plan.deal import deal_cases, seat_cases
-from voxelbeam.transforms.steps.plan.fit import fit_dataset
-from voxelbeam.transforms.steps.plan.inventory import Inventory, take_stock
+from voxelbeam.transforms.steps.fit import CohortSums, fit_dataset, sum_batch
+from voxelbeam.transforms.steps.plan import plan_batch, screen_batch
+from voxelbeam.transforms.steps.sharding import assign_shards, route_cases
 from voxelbeam.transforms.steps.survey import Surveyed, SurveyedBatch
+from voxelbeam.transforms.steps.wiring import pack, sum_of
 
 
 def surveyed(source, **options):
@@ -27,23 +25,18 @@ def surveyed(source, **options):
 
 
 def fitted(batches, job):
-    box, totals, inventory = EMPTY_BOX, Totals(), Inventory()
-    for batch in batches:
-        own_box, own_totals, own_inventory = take_stock(batch, job)
-        box, totals = box | own_box, totals + own_totals
-        inventory.add(own_inventory)
-    return fit_dataset(inventory, box, totals, job)
+    return fit_dataset(sum_of((sum_batch(batch, job.settings) for batch in batches), CohortSums), job)
 
 
 def planned(job, items, count=1):
-    """The deal, and the rows by shard and record."""
+    """The sharding, and the rows by shard and record."""
     batches = [pack(SurveyedBatch(number, items[number::count])) for number in range(count)]
     fit = fitted(batches, job)
     plans = [plan_batch(batch, fit) for batch in batches]
-    deal = deal_cases([report.unpack() for _, _, report in plans], fit)
-    parts = [part for number, cases, _ in plans for _, part in seat_cases(cases, deal.seats[number])]
+    sharding = assign_shards([report.unpack() for _, _, report in plans], fit)
+    parts = [part for number, cases, _ in plans for _, part in route_cases(cases, sharding.positions[number])]
     rows = [CaseRow.model_validate_json(task.row) for part in parts for task in part.unpack()]
-    return deal, sorted(rows, key=lambda row: (row.shard, row.first_record))
+    return sharding, sorted(rows, key=lambda row: (row.shard, row.first_record))
 
 
 def test_no_batching_or_order_changes_the_plan(source):
@@ -53,8 +46,8 @@ def test_no_batching_or_order_changes_the_plan(source):
     whole, rows = planned(job, items)
     assert {warning.kind for warning in whole.manifest.warnings} & {"duplicate", "duplicate_across_splits"}
     for seed in range(5):
-        deal, other_rows = planned(job, random.Random(seed).sample(items, len(items)), count=2 + 2 * seed)
-        assert (deal.manifest, deal.shards, other_rows) == (whole.manifest, whole.shards, rows)
+        sharding, other_rows = planned(job, random.Random(seed).sample(items, len(items)), count=2 + 2 * seed)
+        assert (sharding.manifest, sharding.shards, other_rows) == (whole.manifest, whole.shards, rows)
     for shard in (shard for split in whole.manifest.splits.values() for shard in split.shards):
         own = [row for row in rows if row.shard == shard.path]
         ends = np.cumsum([row.records for row in own]).tolist()
@@ -66,14 +59,14 @@ def test_zeros_and_padding_count_as_numpy_counts_them(source, crop):
     volumes = {f"case{n}": brain(n, (8 + n, 9, 7 + n)) for n in range(3)}
     for name, case in volumes.items():
         write_case(source, name, case)
-    deal, rows = planned(*surveyed(source, crop=crop, mask="none"), count=2)
+    sharding, rows = planned(*surveyed(source, crop=crop, mask="none"), count=2)
     stored = []
     for row in rows:
         padded = np.pad(volumes[row.case_id]["flair"].T, 10)
         stored.append(
             padded[tuple(slice(a + 10, b + 10) for a, b in zip(row.box.start, row.box.stop, strict=True))]
         )
-    everything, flair = np.concatenate(stored, axis=None), deal.manifest.channels[0]
+    everything, flair = np.concatenate(stored, axis=None), sharding.manifest.channels[0]
     assert (flair.count, flair.mean, flair.std) == pytest.approx(
         (everything.size, everything.mean(), everything.std())
     )
@@ -95,6 +88,6 @@ def test_a_rejected_case_counts_in_neither_box_nor_statistics(source):
 def test_another_shape_is_worth_a_warning_only_beside_a_usual_one(source, depths, odd):
     for number, depth in enumerate(depths):
         write_case(source, f"case{number}", brain(number, (8, 8, depth)))
-    deal, rows = planned(*surveyed(source))
+    sharding, rows = planned(*surveyed(source))
     assert [row.case_id for row in rows if "other_shape" in row.warnings] == odd
-    assert [list(warning.cases) for warning in deal.manifest.warnings] == [odd] * len(odd)
+    assert [list(warning.cases) for warning in sharding.manifest.warnings] == [odd] * len(odd)

@@ -1,19 +1,21 @@
-"""Planning each case of a batch: its box, its scaling and its row. Any worker can, given the `Fit`."""
+"""Plan: each case's box, scaling and row, on any worker. Screen tries the same, to leave out what it fails on."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from voxelbeam.errors import BadFile, Fault
-from voxelbeam.manifest import CaseRow
+from voxelbeam.manifest import CaseRow, Label
 from voxelbeam.records import numpy_dtype
+from voxelbeam.transforms.job import Job
 from voxelbeam.transforms.kinds import CaseTask, kind_of
 from voxelbeam.transforms.scan.plan import plan_scan
-from voxelbeam.transforms.steps.packed import Packed, pack
-from voxelbeam.transforms.steps.plan.classes import own_values
-from voxelbeam.transforms.steps.plan.comparison import Outline
-from voxelbeam.transforms.steps.plan.fit import Fit
-from voxelbeam.transforms.steps.plan.tally import Tally
+from voxelbeam.transforms.steps import wiring
+from voxelbeam.transforms.steps.comparison import Outline
+from voxelbeam.transforms.steps.draft import RowTotals
+from voxelbeam.transforms.steps.fit import Fit, FitDataset, LabelMap
+from voxelbeam.transforms.steps.processes import call
 from voxelbeam.transforms.steps.survey import Surveyed, SurveyedBatch, Touched
+from voxelbeam.transforms.steps.wiring import Packed, PCollection, SideInput, pack
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,7 +36,30 @@ class BatchReport:
     rejected: list[Fault] = field(default_factory=list)
     """The cases that were read well, and that records cannot hold in the dataset's box and scaling."""
     outlines: list[Outline] = field(default_factory=list)
-    tally: Tally = field(default_factory=Tally)
+    totals: RowTotals = field(default_factory=RowTotals)
+
+
+@wiring.ptransform
+def Plan(surveyed: PCollection, fit: SideInput) -> PCollection:
+    """From surveyed batches to their planned cases, by the batch's number, and to their `reports`, under one key."""
+    return surveyed | "PlanCases" >> wiring.flat_map(_plan, fit, tags=["reports"])
+
+
+def _plan(batch: Packed[SurveyedBatch], fit: Fit) -> Iterator[object]:
+    number, planned, report = call(fit.job, plan_batch, batch, fit)
+    yield number, planned
+    yield wiring.tagged("reports", (0, report))
+
+
+@wiring.ptransform
+def Screen(surveyed: PCollection, job: SideInput) -> PCollection:
+    """Makes a fault of each case that a first fit cannot store, so that it counts in no box or statistic."""
+    first_fit = wiring.only_value(surveyed | FitDataset(job))
+    return surveyed | "Reject" >> wiring.flat_map(_screen, first_fit)
+
+
+def _screen(batch: Packed[SurveyedBatch], fit: Fit) -> Iterator[Packed[SurveyedBatch]]:
+    yield call(fit.job, screen_batch, batch, fit)
 
 
 def plan_batch(
@@ -49,7 +74,7 @@ def plan_batch(
         else:
             planned.append(result)
             report.outlines.append(Outline.of(result.row, result.size))
-            report.tally.add_row(result.row)
+            report.totals.add_row(result.row)
     return batch.number, pack(planned), pack(report)
 
 
@@ -98,7 +123,7 @@ def plan_case(item: Surveyed, fit: Fit) -> PlannedCase:
         label_voxels_cut=summary.label_voxels_cut,
         ignored_voxels=ignored,
         overlap_voxels=summary.overlap_voxels,
-        label_values=own_values(item, fit.labels, fit.label_values, job),
+        label_values=_own_values(item, fit.labels, fit.label_values, job),
         targets=case.targets,
         warnings=plan.warnings,
     )
@@ -112,3 +137,31 @@ def _planned(batch: SurveyedBatch, fit: Fit) -> Iterator[tuple[Surveyed, Planned
             yield item, plan_case(item, fit)
         except BadFile as error:
             yield item, replace(error.fault, case_id=item.case.case_id)
+
+
+def _own_values(
+    item: Surveyed, labels: Sequence[Label], found: Mapping[LabelMap, set[tuple[int, int]]], job: Job
+) -> dict[int, int]:
+    """The classes that have another value in this case's source than `labels` gives, with that value."""
+    case, asked = item.case, job.recipe.label_map or {}
+    label_map = case.label_map | asked
+    # The best evidence first: its own label, those of its kind, its layout, and the map that it was given.
+    evidence = [
+        _lowest_values(item.summary.label_values.items()),
+        _lowest_values(found.get(tuple(sorted(case.label_map.items())), ())),
+        _lowest_values((value, label_map.get(value, value)) for value in case.source_values.values()),
+        _lowest_values(asked.items()),
+    ]
+    own = {}
+    for label in labels[1:]:
+        if label.index in asked.values() and label_map.get(label.value, label.value) == label.index:
+            continue  # What --label-map has merged comes back as one value in every case.
+        value = next((values[label.index] for values in evidence if label.index in values), label.value)
+        if value != label.value:
+            own[label.index] = value
+    return own
+
+
+def _lowest_values(pairs: Iterable[tuple[int, int]]) -> dict[int, int]:
+    """From pairs of a value and its class, each class's lowest value."""
+    return {index: value for value, index in sorted(pairs, reverse=True)}

@@ -1,22 +1,34 @@
-"""The one step that sees every case: it deals them out to shards, and drafts the manifest."""
+"""AssignShards, the one step that sees every case, and Route, which takes each case to its shard's writer.
 
+Cases are shared out by size alone, so that the result is the same on every runner.
+"""
+
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from voxelbeam.errors import Fault
-from voxelbeam.manifest import CaseRow, Manifest, Shard, Split
+from voxelbeam import storage
+from voxelbeam.errors import DataError, Fault, plural
+from voxelbeam.manifest import CaseRow, Manifest, Shard, Split, parse_manifest, read_cases
 from voxelbeam.transforms.job import Job, is_training, split_order
 from voxelbeam.transforms.kinds import CaseTask
-from voxelbeam.transforms.steps.packed import Packed, pack
-from voxelbeam.transforms.steps.plan.cases import BatchReport, PlannedCase
-from voxelbeam.transforms.steps.plan.comparison import COMPARED_KINDS, Outline, compare_cases, other_axes
-from voxelbeam.transforms.steps.plan.draft import draft_manifest
-from voxelbeam.transforms.steps.plan.fit import Fit
-from voxelbeam.transforms.steps.plan.shards import balance, shard_count
-from voxelbeam.transforms.steps.plan.tally import Tally
+from voxelbeam.transforms.steps import wiring
+from voxelbeam.transforms.steps.batches import balance
+from voxelbeam.transforms.steps.commit import current_manifest, data_files, lost_race
+from voxelbeam.transforms.steps.comparison import COMPARED_KINDS, Outline, compare_cases, other_axes
+from voxelbeam.transforms.steps.draft import RowTotals, draft_manifest
+from voxelbeam.transforms.steps.fit import Fit
+from voxelbeam.transforms.steps.plan import BatchReport, PlannedCase
+from voxelbeam.transforms.steps.processes import call
 from voxelbeam.transforms.steps.survey import Touched
+from voxelbeam.transforms.steps.wiring import Group, Packed, PCollection, SideInput, pack
+from voxelbeam.transforms.work_dir import WorkDir, write_lines
+
+_SHARD_BYTES = 256 << 20
+_FEWEST_SHARDS = 32
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,7 +39,7 @@ class ShardTask:
     cases: int
 
 
-class Seat(NamedTuple):
+class Position(NamedTuple):
     """Where a case goes, and the warnings that it has from being compared with the others."""
 
     shard_number: int
@@ -37,10 +49,10 @@ class Seat(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Seats:
+class Positions:
     """Those of one batch, in the order of its planned cases."""
 
-    packed: Packed[list[Seat]]
+    packed: Packed[list[Position]]
 
 
 @dataclass(frozen=True)
@@ -52,21 +64,78 @@ class StoredDataset:
 
 
 @dataclass
-class Deal:
+class Sharding:
     faults: list[Fault]
     """Those that stop the build."""
     manifest: Manifest | None = None
     """With estimates for the new shards' sizes. None if no dataset can be made, even by skipping cases."""
     shards: list[ShardTask] = field(default_factory=list)
     """The largest first. A shard's number is its place here."""
-    seats: dict[int, Seats] = field(default_factory=dict)
+    positions: dict[int, Positions] = field(default_factory=dict)
     """By batch."""
     earlier_rows: Iterable[CaseRow] = ()
     contents: int = 0
 
 
-def deal_cases(reports: Iterable[BatchReport], fit: Fit, stored: StoredDataset | None = None) -> Deal:
-    job, tally = fit.job, Tally()
+@wiring.ptransform
+def AssignShards(reports: PCollection, fit: SideInput) -> PCollection:
+    """From the batches' reports to the shards, by their numbers, and to each batch's `positions`."""
+    return (
+        reports | "Gather" >> wiring.grouped() | "Assign" >> wiring.flat_map(_assign, fit, tags=["positions"])
+    )
+
+
+def _assign(reports: Group, fit: Fit) -> Iterator[object]:
+    sharding = assign_and_draft(reports[1], fit)
+    yield from enumerate(sharding.shards)
+    yield from (wiring.tagged("positions", numbered) for numbered in sharding.positions.items())
+
+
+@wiring.ptransform
+def Route(inputs: tuple[PCollection, PCollection, PCollection], job: SideInput) -> PCollection:
+    """From the planned cases, their positions and the shards to each shard and its cases, by the shard's number."""
+    planned, positions, shards = inputs
+    cases = (
+        (planned, positions)
+        | "WithPositions" >> wiring.flattened()
+        | "JoinByBatch" >> wiring.grouped()
+        | "KeyByShard" >> wiring.flat_map(_route, job)
+    )
+    return (shards, cases) | "Together" >> wiring.flattened()
+
+
+def _route(of_a_batch: Group, job: Job) -> Iterator[object]:
+    all_positions, (planned,) = wiring.sorted_out(of_a_batch, Positions)
+    for positions in all_positions:  # There are none if the dataset stays as it is.
+        yield from call(job, route_cases, planned, positions)
+
+
+def assign_and_draft(reports: Iterable[Packed[BatchReport]], fit: Fit) -> Sharding:
+    """Leaves the draft for the commit. Faults go to a file, which the driver prints on any runner, and stop the job."""
+    job = fit.job
+    work_dir = job.work_dir
+    old, token = current_manifest(job.out)
+    if token != job.replaces and (job.append or job.only_if_changed):
+        raise lost_race(job.out)
+    stored = StoredDataset(old, lambda: read_cases(job.out, old)) if old and job.append else None
+    sharding = assign_shards((report.unpack() for report in reports), fit, stored)
+    if sharding.faults or not sharding.manifest:
+        write_lines(work_dir.faults, Fault, sharding.faults)
+        raise DataError(f"{work_dir.faults} lists {plural(len(sharding.faults), 'fault')}.")
+    if old and job.only_if_changed and _is_unchanged(job, old, sharding):
+        return Sharding([])
+    if not (old and old.fingerprint == job.fingerprint):
+        _delete_stale_shards(work_dir, sharding.manifest)
+    storage.write(work_dir.draft, sharding.manifest.model_dump_json().encode())
+    if stored:  # The same for every try, as the fingerprint covers the dataset that they come from.
+        storage.create(
+            work_dir.earlier_rows, (row.model_dump_json().encode() + b"\n" for row in sharding.earlier_rows)
+        )
+    return sharding
+
+
+def assign_shards(reports: Iterable[BatchReport], fit: Fit, stored: StoredDataset | None = None) -> Sharding:
+    job, totals = fit.job, RowTotals()
     batches: dict[int, list[Outline]] = {}
     faults: list[Fault] = []
     rejected: list[Fault] = []
@@ -76,18 +145,18 @@ def deal_cases(reports: Iterable[BatchReport], fit: Fit, stored: StoredDataset |
         faults += report.faults
         rejected += report.rejected
         touched |= report.touched
-        tally.add(report.tally)
+        totals.add(report.totals)
     faults = _ordered(faults + rejected)
     new = sorted(case for outlines in batches.values() for case in outlines)
     if fit.fault:  # With faulty cases, this is most likely their consequence.
-        return Deal(faults if faults and not job.skip_bad else [*faults, fit.fault])
+        return Sharding(faults if faults and not job.skip_bad else [*faults, fit.fault])
     if not new and not stored:
-        return Deal(faults)
+        return Sharding(faults)
 
     held = []
     for row in stored.rows() if stored else ():
         held.append(Outline.of(row))
-        tally.add_row(_renewed(row, touched, {}))
+        totals.add_row(_renewed(row, touched, {}))
     splits = dict(stored.manifest.splits) if stored else {}
     groups = _fill_shards(job, new, splits)
     everyone = [*held, *(case for _, members in groups for case in members)]
@@ -97,36 +166,39 @@ def deal_cases(reports: Iterable[BatchReport], fit: Fit, stored: StoredDataset |
             compared.setdefault(case_id, {})["other_axes"] = detail
     for case_id, warnings in compared.items():
         for kind, detail in warnings.items():
-            tally.warn(kind, case_id, detail)
+            totals.warn(kind, case_id, detail)
     skipped, changed = _skipped(faults, held, new, stored)
     for case_id, cause in changed.items():
-        tally.warn("changed_case", case_id, cause)
+        totals.warn("changed_case", case_id, cause)
 
     groups.sort(key=lambda group: -group[0].bytes)
-    seats = dict(_seats(groups, compared))
-    return Deal(
+    positions = dict(_positions(groups, compared))
+    return Sharding(
         # With --skip-bad, the fit has left out all that was rejected at first. What is rejected now is in it.
         faults=_ordered(list(map(_unskippable, rejected))) if job.skip_bad else faults,
-        manifest=draft_manifest(fit, tally, splits, everyone, skipped, stored.manifest if stored else None),
+        manifest=draft_manifest(fit, totals, splits, everyone, skipped, stored.manifest if stored else None),
         shards=[ShardTask(shard.path, len(members)) for shard, members in groups],
-        seats={
-            number: Seats(pack([seats[case.case_id] for case in cases])) for number, cases in batches.items()
+        positions={
+            number: Positions(pack([positions[case.case_id] for case in cases]))
+            for number, cases in batches.items()
         },
         earlier_rows=_earlier_rows(stored, touched, compared),
-        contents=tally.contents,
+        contents=totals.contents,
     )
 
 
-def seat_cases(planned: Packed[list[PlannedCase]], seats: Seats) -> list[tuple[int, Packed[list[CaseTask]]]]:
+def route_cases(
+    planned: Packed[list[PlannedCase]], positions: Positions
+) -> list[tuple[int, Packed[list[CaseTask]]]]:
     """One batch's cases with their finished rows, by the number of their shard."""
     by_shard = defaultdict(list)
-    for case, seat in zip(planned.unpack(), seats.packed.unpack(), strict=True):
-        warnings = case.row.warnings | (seat.warnings or {})
+    for case, position in zip(planned.unpack(), positions.packed.unpack(), strict=True):
+        warnings = case.row.warnings | (position.warnings or {})
         row = case.row.model_copy(
-            update={"shard": seat.shard, "first_record": seat.first_record, "warnings": warnings}
+            update={"shard": position.shard, "first_record": position.first_record, "warnings": warnings}
         )
-        task = replace(case.task, first_record=seat.first_record, row=row.model_dump_json() + "\n")
-        by_shard[seat.shard_number].append(task)
+        task = replace(case.task, first_record=position.first_record, row=row.model_dump_json() + "\n")
+        by_shard[position.shard_number].append(task)
     return [(number, pack(tasks)) for number, tasks in by_shard.items()]
 
 
@@ -140,7 +212,8 @@ def _fill_shards(
     groups = []
     for split in sorted(by_split, key=split_order):
         sizes = [case.size for case in by_split[split]]
-        count = shard_count(sizes, job.recipe.shards if is_training(split) else None)
+        asked = job.recipe.shards if is_training(split) else None
+        count = min(len(sizes), asked or max(_FEWEST_SHARDS, math.ceil(sum(sizes) / _SHARD_BYTES)))
         before = splits.get(split, Split(cases=0, records=0, shards=()))
         shards = list(before.shards)
         for number, indices in enumerate(balance(sizes, count)):
@@ -159,13 +232,13 @@ def _fill_shards(
     return groups
 
 
-def _seats(
+def _positions(
     groups: Sequence[tuple[Shard, list[Outline]]], compared: dict[str, dict[str, str]]
-) -> Iterator[tuple[str, Seat]]:
+) -> Iterator[tuple[str, Position]]:
     for number, (shard, members) in enumerate(groups):
         first_record = 0
         for case in members:
-            yield case.case_id, Seat(number, shard.path, first_record, compared.get(case.case_id))
+            yield case.case_id, Position(number, shard.path, first_record, compared.get(case.case_id))
             first_record += case.records
 
 
@@ -204,3 +277,25 @@ def _unskippable(fault: Fault) -> Fault:
 
 def _ordered(faults: list[Fault]) -> list[Fault]:
     return sorted(faults, key=lambda fault: (fault.case_id, fault.file, fault.cause))
+
+
+def _is_unchanged(job: Job, old: Manifest, sharding: Sharding) -> bool:
+    totals = RowTotals()
+    for row in read_cases(job.out, old):
+        totals.add_row(row)
+    return totals.contents == sharding.contents
+
+
+def _delete_stale_shards(work_dir: WorkDir, draft: Manifest) -> None:
+    """An earlier try may have planned otherwise: under an older release, or with less memory and --skip-bad."""
+    found = storage.snapshot(work_dir.draft)
+    if found is None:
+        return
+    with suppress(DataError):
+        earlier = parse_manifest(found.data, work_dir.draft)
+        if all(
+            getattr(earlier, key) == getattr(draft, key)
+            for key in ("revision", "box", "channels", "labels", "splits")
+        ):
+            return
+    storage.delete(work_dir.out, [file.path for file in data_files(work_dir)])

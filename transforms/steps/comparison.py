@@ -11,7 +11,7 @@ COMPARED_KINDS = ("duplicate_across_splits", "duplicate", "other_shape", "other_
 
 
 class Outline(NamedTuple):
-    """All that one process holds of every case: enough to deal it to a shard and to compare it."""
+    """All that one process holds of every case: enough to give it a shard and to compare it."""
 
     case_id: str
     split: str
@@ -28,17 +28,8 @@ class Outline(NamedTuple):
         shape, spacing = (row.grid.shape, row.grid.spacing) if row.grid else (None, None)
         axis_code = row.grid.axis_code if row.grid else None
         image_digest = row.digest.partition("-")[0]
-        return cls(
-            row.case_id,
-            row.split,
-            size,
-            row.records,
-            row.duplicates or 0,
-            image_digest,
-            shape,
-            spacing,
-            axis_code,
-        )
+        draws = row.duplicates or 0
+        return cls(row.case_id, row.split, size, row.records, draws, image_digest, shape, spacing, axis_code)
 
 
 def compare_cases(cases: Sequence[Outline], *, resampled: bool) -> dict[str, dict[str, str]]:

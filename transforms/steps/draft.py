@@ -1,0 +1,177 @@
+"""The manifest, as far as it is known before any shard is written, with each kind of warning said once."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import xxhash
+
+from voxelbeam.errors import Fault, some
+from voxelbeam.geometry import Box, same_spacing
+from voxelbeam.manifest import CaseRow, Label, Manifest, Notice, Recipes, Split, notice
+from voxelbeam.transforms.job import REVISION
+from voxelbeam.transforms.kinds import kind_of
+from voxelbeam.transforms.scan.plan import only
+from voxelbeam.transforms.scan.warning_kinds import WARNING_KINDS
+from voxelbeam.transforms.steps.comparison import Outline
+from voxelbeam.transforms.steps.fit import Fit
+
+_NAMES_SHOWN = 5
+
+
+@dataclass
+class RowTotals:
+    """What the manifest says of all rows together. It adds up in any order, in a fixed amount of memory."""
+
+    warned: Counter[str] = field(default_factory=Counter)
+    """How many cases have each kind of warning."""
+    first_warned: dict[str, list[tuple[str, str]]] = field(default_factory=dict)
+    """The first few of them by name, each with its detail."""
+    class_voxels: Counter[int] = field(default_factory=Counter)
+    missing_targets: Counter[str] = field(default_factory=Counter)
+    cut_voxels: int = 0
+    overlap_voxels: int = 0
+    shapes: set[tuple[int, int, int, int]] = field(default_factory=set)
+    """The stored shapes, but no more once two have shown that they differ."""
+    boxes: set[Box | None] = field(default_factory=set)
+    contents: int = 0
+    """Changes with any case's voxels or grid."""
+
+    def add_row(self, row: CaseRow) -> None:
+        for kind, detail in row.warnings.items():
+            self.warn(kind, row.case_id, detail)
+        self.class_voxels.update(row.label_voxels)
+        self.missing_targets.update(name for name, value in row.targets.items() if _is_missing(value))
+        self.cut_voxels += row.label_voxels_cut
+        self.overlap_voxels += row.overlap_voxels or _format_1_overlap(row)
+        self._add_forms([row.shape], [row.box])
+        contents = (row.case_id, row.digest, row.grid, row.source and row.source.grid, row.label_values)
+        self.contents ^= xxhash.xxh3_128_intdigest(repr(contents).encode())
+
+    def add(self, other: "RowTotals") -> None:
+        self.warned.update(other.warned)
+        for kind, cases in other.first_warned.items():
+            self._keep_first(kind, cases)
+        self.class_voxels.update(other.class_voxels)
+        self.missing_targets.update(other.missing_targets)
+        self.cut_voxels += other.cut_voxels
+        self.overlap_voxels += other.overlap_voxels
+        self._add_forms(other.shapes, other.boxes)
+        self.contents ^= other.contents
+
+    def warn(self, kind: str, case_id: str, detail: str) -> None:
+        self.warned[kind] += 1
+        self._keep_first(kind, [(case_id, detail)])
+
+    def _keep_first(self, kind: str, cases: Iterable[tuple[str, str]]) -> None:
+        self.first_warned[kind] = sorted([*self.first_warned.get(kind, ()), *cases])[:_NAMES_SHOWN]
+
+    def _add_forms(self, shapes: Iterable[tuple[int, int, int, int]], boxes: Iterable[Box | None]) -> None:
+        self.shapes.update(shapes if len(self.shapes) < 2 else ())
+        self.boxes.update(boxes if len(self.boxes) < 2 else ())
+
+
+def _is_missing(target: int | float | None) -> bool:
+    """A number is a float, so only a word's index is the integer -1."""
+    return target is None or (isinstance(target, int) and target < 0)
+
+
+def _format_1_overlap(row: CaseRow) -> int:
+    """Release 0.1.0 kept the number only in the warning's detail, as in `12 voxels`."""
+    return int(row.warnings["overlap"].split()[0]) if "overlap" in row.warnings else 0
+
+
+def draft_manifest(
+    fit: Fit,
+    totals: RowTotals,
+    splits: dict[str, Split],
+    cases: Sequence[Outline],
+    skipped: Sequence[Fault],
+    earlier: Manifest | None,
+) -> Manifest:
+    """`earlier` is the dataset that is appended to."""
+    job, cropping, has_arrays = fit.job, fit.cropping, kind_of(fit.job).STORES_ARRAYS
+    labels = [label.model_copy(update={"voxels": totals.class_voxels[label.index]}) for label in fit.labels]
+    resolved = job.recipe.model_copy(update={"crop": str(cropping.crop)})
+    recipes = Recipes(
+        asked=job.settings.asked.model_dump(mode="json"), resolved=resolved.model_dump(mode="json")
+    )
+    spacing = cases[0].spacing
+    return Manifest.model_validate(
+        {
+            "format": _format(fit),
+            "kind": job.kind,
+            "fingerprint": job.fingerprint,
+            "rebuilds": job.rebuilds,
+            "revision": earlier.revision if earlier else REVISION,
+            "recipe": earlier.recipe if earlier else recipes,
+            "dtype": job.recipe.dtype if has_arrays else None,
+            "label_dtype": fit.label_dtype,
+            "compression": job.recipe.compression,
+            "shape": only(totals.shapes),
+            "spacing": spacing if all(same_spacing(spacing, case.spacing) for case in cases) else None,
+            "box": cropping.shared or (None if cropping.crop.mode == "case" else only(totals.boxes)),
+            "grid_shape": cropping.grid_shape if has_arrays else None,
+            "channels": fit.channels,
+            "labels": labels,
+            "ignore_index": np.iinfo(str(fit.label_dtype)).max if fit.ignores else None,
+            "targets": [
+                t.model_copy(update={"missing": totals.missing_targets[t.name]}) for t in job.targets
+            ],
+            "splits": splits,
+            "split_cutoffs": job.split_cutoffs,
+            "cases": f"{job.data_folder}/cases.jsonl",
+            "skipped": skipped,
+            "left_out": job.left_out,
+            "warnings": list(_notices(fit, totals, labels)),
+        }
+    )
+
+
+def _format(fit: Fit) -> int:
+    """A reader of format 1 would take ignored voxels for a class, and call the newer methods damage."""
+    return 2 if fit.ignores or any(channel.normalize in ("range", "rgb") for channel in fit.channels) else 1
+
+
+def _notices(fit: Fit, totals: RowTotals, labels: Sequence[Label]) -> Iterator[Notice]:
+    """`labels` have their voxels counted."""
+    job, channels = fit.job, fit.channels
+    yield from _of_cases(fit, totals)
+    yield from job.notices
+    if constant := [c.name for c in channels if c.count and not c.std and c.normalize in ("global", "ct")]:
+        yield notice(
+            "constant", f"Constant over the train split, so its std is taken as 1: {some(constant)}."
+        )
+    if gaps := _class_gaps(fit, labels):
+        message = f"The classes go up to {labels[-1].index}, but no voxel has {some(gaps)}."
+        yield notice("class_gaps", f"{message} Close the gaps with --label-map.")
+    if job.recipe.folds and not job.recipe.mean and any(c.normalize in ("global", "ct") for c in channels):
+        yield notice(
+            "fold_statistics", "The statistics span all folds, so each fold's validation cases count too."
+        )
+
+
+def _of_cases(fit: Fit, totals: RowTotals) -> Iterator[Notice]:
+    crop = str(fit.cropping.crop)
+    if fit.job.settings.crop.mode == "auto":
+        crop += " (chosen by --crop auto)"
+    for kind in sorted(totals.warned, key=list(WARNING_KINDS).index):
+        warning = WARNING_KINDS[kind]
+        cases, details = zip(*totals.first_warned[kind], strict=True)
+        yield Notice(
+            kind=kind,
+            message=warning.message.format(crop=crop, cut=totals.cut_voxels, overlap=totals.overlap_voxels),
+            count=totals.warned[kind],
+            cases=cases,
+            details=details if warning.with_details else (),
+        )
+
+
+def _class_gaps(fit: Fit, labels: Sequence[Label]) -> list[int]:
+    """The classes that exist only because a higher one does."""
+    job = fit.job
+    if job.settings.inherited.labels or job.recipe.classes:
+        return []
+    declared = {} if job.recipe.label_map else job.settings.classes.names
+    return [label.index for label in labels[1:-1] if not label.voxels and label.index not in declared]
