@@ -8,7 +8,7 @@ from voxelbeam.errors import UsageError
 from voxelbeam.recipe import OPTIONS, Recipe, flag
 
 if TYPE_CHECKING:
-    from voxelbeam.pipelines.execution import Run
+    from voxelbeam.pipelines.run import Run
 
 _GROUPS = ("sources", "labels", "splits", "geometry", "intensities", "records")
 
@@ -40,7 +40,7 @@ def recipe_of(arguments: argparse.Namespace) -> Recipe:
 
 def _recipe_file(name: str) -> dict[str, object]:
     from voxelbeam import storage
-    from voxelbeam.pipelines.layouts.listing import locate
+    from voxelbeam.sources.listing import locate
     from voxelbeam.text import read_toml
 
     path = storage.resolve(name)
@@ -65,7 +65,7 @@ def accept_beam_flags(parser: argparse.ArgumentParser) -> None:
 
 def run_of(arguments: argparse.Namespace, **own: Any) -> "Run":
     """The `Run` with the flags that this module adds, and the command's `own` options."""
-    from voxelbeam.pipelines.execution import Run
+    from voxelbeam.pipelines.run import Run
 
     return Run(
         arguments.beam_options,

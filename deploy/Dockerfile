@@ -17,6 +17,7 @@ COPY cli cli
 COPY core core
 COPY loaders loaders
 COPY pipelines pipelines
+COPY sources sources
 COPY transforms transforms
 # A job carries pickles from its launcher to the workers, so both install the pinned versions.
 RUN pip install --no-cache-dir --constraint constraints.txt ".[dataflow]" && pip check

@@ -5,8 +5,8 @@ from typing import TypeVar
 
 from voxelbeam.errors import UsageError, plural, some
 from voxelbeam.manifest import Method
-from voxelbeam.pipelines.layouts.base import Collection
 from voxelbeam.recipe import Recipe, flag
+from voxelbeam.sources.collection import Collection
 from voxelbeam.transforms.formats.scan import AIR
 from voxelbeam.transforms.scan.settings import ChannelSpec
 

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 from voxelbeam import storage
 from voxelbeam.errors import DataError, Fault, FaultyCases, UsageError, VoxelbeamError
 from voxelbeam.manifest import LeftOut, Manifest, Notice, parse_manifest, read_cases
-from voxelbeam.pipelines.execution import Run, execute, execute_repairs
+from voxelbeam.pipelines.execution import execute, execute_repairs
+from voxelbeam.pipelines.file_job import FileJob
 from voxelbeam.pipelines.fingerprint import rebuilt
-from voxelbeam.pipelines.index import index_at
 from voxelbeam.pipelines.leftovers import clear_leftovers, mark_stopped, was_killed_after_commit
 from voxelbeam.pipelines.preparation import Prepared, prepare
-from voxelbeam.pipelines.record_index import RecordIndexer
+from voxelbeam.pipelines.run import Run
 from voxelbeam.pipelines.staleness import corrections, differences
 from voxelbeam.pipelines.watcher import Watcher
 from voxelbeam.recipe import Recipe
@@ -128,13 +128,11 @@ def run_build(
     if not sources:
         raise UsageError("Give at least one source.")
     out = storage.resolve(out)
-    if run.pipeline_options:
-        from voxelbeam.pipelines import runners
-
-        runners.check_call(run.pipeline_options, [*map(storage.resolve, sources), out], wait=run.wait)
+    run.check(*sources, out)
     with accessing(run.access(sources, out, recipe.fit_from)):
         old, token = current_manifest(out)
-        prepared = _prepare(sources, out, recipe, old if run.append else None, run, watcher)
+        map_files = FileJob(run, watcher).kept_in(out)
+        prepared = prepare(sources, out, recipe, old if run.append else None, map_files)
         prepared = _with_job(prepared, skip_bad=run.skip_bad, replaces=token)
         if old is None:
             return _write(prepared, run, watcher)
@@ -154,7 +152,8 @@ def run_check(sources: Sequence[Path], recipe: Recipe, run: Run, watcher: Watche
         tempfile.TemporaryDirectory(prefix="voxelbeam-check-") as out,
         accessing(run.access(sources, recipe.fit_from)),
     ):
-        prepared = _with_job(_prepare(sources, out, recipe, None, run, watcher), skip_bad=True)
+        map_files = FileJob(run, watcher).kept_in(out)
+        prepared = _with_job(prepare(sources, out, recipe, None, map_files), skip_bad=True)
         try:
             execute(prepared, run, watcher, write=False)
         except FaultyCases as error:
@@ -166,20 +165,6 @@ def run_check(sources: Sequence[Path], recipe: Recipe, run: Run, watcher: Watche
         return Checked(
             draft.model_copy(update={"skipped": ()}), draft.skipped, draft.warnings, prepared.left_out
         )
-
-
-def _prepare(
-    sources: Sequence[Path],
-    out: str,
-    recipe: Recipe,
-    appended_to: Manifest | None,
-    run: Run,
-    watcher: Watcher,
-) -> Prepared:
-    """With the jobs that list DICOM and older picture records on the run's workers, should a layout need them."""
-    return prepare(
-        sources, out, recipe, appended_to, index_at(out, run, watcher), RecordIndexer(out, run, watcher)
-    )
 
 
 def _repeat(old: Manifest, prepared: Prepared, run: Run, watcher: Watcher) -> Manifest | None:

@@ -1,65 +1,32 @@
 """Running a build's graph on the runner that was asked for."""
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import Any
 
 from voxelbeam import storage
-from voxelbeam.errors import Fault, FaultyCases, UsageError, plural
+from voxelbeam.errors import Fault, FaultyCases, plural
+from voxelbeam.json_lines import read_lines, write_lines
 from voxelbeam.pipelines.graph import expand, expand_repair
 from voxelbeam.pipelines.preparation import Prepared
+from voxelbeam.pipelines.run import Run, one_of_each_mount
 from voxelbeam.pipelines.watcher import Watcher
-from voxelbeam.threads import usable_cores
 from voxelbeam.transforms.case import Case
 from voxelbeam.transforms.job import Job
 from voxelbeam.transforms.scan.memory import memory_limit
 from voxelbeam.transforms.steps.batches import write_batches
 from voxelbeam.transforms.steps.processes import worker_processes
 from voxelbeam.transforms.steps.repair import Repair
-from voxelbeam.transforms.work_dir import read_lines, write_lines
-
-if TYPE_CHECKING:
-    from apache_beam.options.pipeline_options import PipelineOptions
 
 # Peak memory over the size of a case's files: they are compressed, and may be widened and resampled.
 _MEMORY_PER_SOURCE_BYTE, _MOST_MEMORY_PER_SOURCE_BYTE = 16, 40
 # A cluster deals batches out by their keys' hashes, which is even only if each slot gets several.
 _CLUSTER_BATCHES = 256
-_MOST_MOUNTS = 32
 _MOST_THREADS = 6
 _FEWEST_FILES = 400  # With fewer, starting processes costs more than it gains.
 _SMALL_FILE_BYTES = 1 << 20
-
-
-@dataclass(frozen=True)
-class Run:
-    """The options that concern the run, and are no part of the recipe."""
-
-    pipeline_options: "PipelineOptions | Sequence[str] | None" = None
-    skip_bad: bool = False
-    overwrite: bool = False
-    append: bool = False
-    workers: int | None = None
-    wait: bool = True
-    anonymous: bool = False
-    billing_project: str | None = None
-
-    def __post_init__(self) -> None:
-        if self.overwrite and self.append:
-            raise UsageError("--overwrite replaces a dataset and --append adds to it: give one of them.")
-        if self.workers is not None and self.workers < 1:
-            raise UsageError(f"--workers {self.workers}: give at least 1.")
-
-    def access(self, sources: Iterable[object], *own: object) -> storage.Access:
-        """How to reach `sources`. The paths in `own`, such as OUT, take the user's credentials; None is skipped."""
-        return storage.Access(
-            self.anonymous,
-            self.billing_project,
-            sources=tuple(map(storage.resolve, sources)),
-            own=tuple(storage.resolve(path) for path in own if path),
-        )
 
 
 def execute(prepared: Prepared, run: Run, watcher: Watcher, *, write: bool) -> bool:
@@ -70,7 +37,7 @@ def execute(prepared: Prepared, run: Run, watcher: Watcher, *, write: bool) -> b
         job = replace(job, kept_voxels=work_dir.kept_voxels)
     watcher.listed(job, len(cases))
 
-    local_workers = workers_here(run)
+    local_workers = run.workers_here()
     with _processes(job, cases, local_workers):
         write_batches(work_dir, cases, local_workers or _CLUSTER_BATCHES)
         storage.delete(job.out, [work_dir.faults, work_dir.stopped])
@@ -98,7 +65,7 @@ def _run_graph(
     # Beam takes a second or two to import, which wrong calls and finished datasets need not wait for.
     from voxelbeam.pipelines import runners
 
-    local_workers = workers_here(run)
+    local_workers = run.workers_here()
     reads = () if local_workers else one_of_each_mount(file.path for case in cases for file in case.files)
     largest = max(case.size for case in cases)
     cases.clear()
@@ -112,16 +79,6 @@ def _run_graph(
         reads=reads,
         element_bytes=largest * _MEMORY_PER_SOURCE_BYTE,
     )
-
-
-def workers_here(run: Run) -> int | None:
-    """How many work at once on this machine, or None if the job runs elsewhere."""
-    if not run.pipeline_options:
-        return run.workers or usable_cores()
-    from voxelbeam.pipelines import runners
-
-    options = runners.own_options(run.pipeline_options)
-    return run.workers or runners.default_workers(options) if runners.runner_of(options) == "local" else None
 
 
 def _processes(job: Job, cases: Sequence[Case], workers: int | None) -> AbstractContextManager[None]:
@@ -139,8 +96,3 @@ def needs_processes(cases: Sequence[Case], workers: int) -> bool:
         return True
     fits = workers * max(sizes) * _MOST_MEMORY_PER_SOURCE_BYTE <= memory_limit()
     return _MOST_THREADS < workers <= len(cases) and fits
-
-
-def one_of_each_mount(paths: Iterable[str]) -> list[str]:
-    """A few of `paths` that stand for all, as told by their first three folders."""
-    return list({tuple(path.split("/")[:-1][:4]): path for path in paths}.values())[:_MOST_MOUNTS]

@@ -12,9 +12,9 @@ from voxelbeam.geometry import same_spacing
 from voxelbeam.manifest import Manifest, Notice, notice, read_cases
 from voxelbeam.options import Inheritance as Rule
 from voxelbeam.options import option_text
-from voxelbeam.pipelines.layouts.base import Collection
-from voxelbeam.pipelines.splits.assignment import Earlier
 from voxelbeam.recipe import OPTIONS, Recipe, flag
+from voxelbeam.sources.collection import Collection
+from voxelbeam.sources.splits import EarlierSplits
 from voxelbeam.transforms.case import StoredVoxels
 from voxelbeam.transforms.formats import names_structures
 from voxelbeam.transforms.scan.settings import Inherited
@@ -49,7 +49,7 @@ class Inheritance:
     inherited: Inherited = field(default_factory=Inherited)
     layout: str | None = None
     held: dict[str, HeldCase] = field(default_factory=dict)
-    splits: Earlier | None = None
+    splits: EarlierSplits | None = None
 
     @classmethod
     def resolve(cls, asked: Recipe, out: str, appended_to: Manifest | None) -> "Inheritance":
@@ -85,7 +85,7 @@ class Inheritance:
             voxels = StoredVoxels(row.case_id, row.digest, row.source.grid if row.source else None)
             held[row.case_id] = HeldCase(row.identity, voxels, row.targets, hash(row.files))
             subjects[row.subject], places[row.case_id] = row.split, (row.subject, row.split)
-        earlier = Earlier(subjects, parent.split_cutoffs, places)
+        earlier = EarlierSplits(subjects, parent.split_cutoffs, places)
         return cls(
             _merged(asked, parent, rules, "--append"), _inherited(parent, asked), layout, held, earlier
         )

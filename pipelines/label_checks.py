@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from voxelbeam.errors import Fault, UsageError
 from voxelbeam.pipelines.inheritance import PLACEHOLDER, Inheritance
-from voxelbeam.pipelines.layouts.base import missing_label
 from voxelbeam.recipe import Recipe
+from voxelbeam.sources.collection import missing_label
 from voxelbeam.transforms.case import Case
 from voxelbeam.transforms.formats import names_structures
 

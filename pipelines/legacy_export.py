@@ -13,11 +13,11 @@ from voxelbeam.errors import DataError, UsageError, plural, some
 from voxelbeam.geometry import triple
 from voxelbeam.manifest import Manifest
 from voxelbeam.pipelines.driver import OtherDataset, run_build
-from voxelbeam.pipelines.execution import Run
-from voxelbeam.pipelines.layouts.base import wants_labels
+from voxelbeam.pipelines.run import Run
 from voxelbeam.pipelines.watcher import Watcher
 from voxelbeam.recipe import Recipe
 from voxelbeam.records import MAX_PAYLOAD_BYTES
+from voxelbeam.sources.collection import wants_labels
 from voxelbeam.storage import Buffer, Stored
 from voxelbeam.transforms.formats.legacy.brain_records import encode_brain
 from voxelbeam.transforms.formats.legacy.prepro import PREPRO, Prepro

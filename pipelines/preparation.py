@@ -5,10 +5,8 @@ from dataclasses import dataclass, replace
 
 from voxelbeam.errors import UsageError, nearest, some
 from voxelbeam.manifest import LeftOut, Manifest, Notice, notice
-from voxelbeam.pipelines import layouts
 from voxelbeam.pipelines.channels import channel_specs, per_channel
 from voxelbeam.pipelines.fingerprint import fingerprint_of, identity_of
-from voxelbeam.pipelines.index import Index, passing_index
 from voxelbeam.pipelines.inheritance import (
     HeldCase,
     Inheritance,
@@ -17,12 +15,13 @@ from voxelbeam.pipelines.inheritance import (
     unnamed_classes,
 )
 from voxelbeam.pipelines.label_checks import has_structures, with_label_options, with_labels_agreed
-from voxelbeam.pipelines.layouts.base import Collection, wants_labels
-from voxelbeam.pipelines.layouts.listing import Listing
-from voxelbeam.pipelines.metadata import attach_targets
-from voxelbeam.pipelines.record_index import RecordIndex, list_here
-from voxelbeam.pipelines.splits.assignment import assign_splits
 from voxelbeam.recipe import OPTIONS, Recipe, flag
+from voxelbeam.sources import layouts
+from voxelbeam.sources.collection import Collection, wants_labels
+from voxelbeam.sources.file_map import FileMap, map_here
+from voxelbeam.sources.listing import Listing
+from voxelbeam.sources.splits import assign_splits
+from voxelbeam.sources.targets import attach_targets
 from voxelbeam.storage import common_folder
 from voxelbeam.transforms.case import Case
 from voxelbeam.transforms.job import Job
@@ -50,13 +49,12 @@ def prepare(
     out: str,
     asked: Recipe,
     appended_to: Manifest | None = None,
-    index: Index = passing_index,
-    record_index: RecordIndex = list_here,
+    map_files: FileMap = map_here,
 ) -> Prepared:
     inheritance = Inheritance.resolve(asked, out, appended_to)
     inherited = inheritance.inherited
     layout, collection = layouts.collect(
-        Listing.of(sources, index, record_index), inheritance.recipe, inheritance.layout
+        Listing.of(sources, map_files), inheritance.recipe, inheritance.layout
     )
     notices = [*collection.notices, *check_channels(collection, inherited, asked)]
     recipe = with_label_options(collection.cases, asked, inheritance)

@@ -11,7 +11,7 @@ from pydicom.dataset import Dataset, FileMetaDataset
 from pydicom.encaps import encapsulate
 
 from voxelbeam import Recipe, storage
-from voxelbeam.pipelines.index.catalogue import Catalogue
+from voxelbeam.sources.dicom.catalogue import Catalogue
 from voxelbeam.transforms.case import Source
 from voxelbeam.transforms.formats.dicom.header import read_header
 from voxelbeam.transforms.formats.dicom.scans import open_dicom, source_of

@@ -1,17 +1,10 @@
 """`OUT/.work/`: what an unfinished build keeps between its stages, and for its next try."""
 
-import functools
-import io
-from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import PurePosixPath
-from typing import Any, TypeVar, cast
-
-from pydantic import TypeAdapter
 
 from voxelbeam import storage
 
-T = TypeVar("T")
 WORK = ".work"
 RUNNER = "runner"
 
@@ -77,25 +70,3 @@ class WorkDir:
     def obsolete(self) -> str:
         """The files to delete once the manifest has landed, in case the build is killed just then."""
         return storage.join(self.folder, "obsolete.jsonl")
-
-
-def write_lines(path: str, kind: type[T], items: Iterable[T]) -> None:
-    dump = _adapter(cast(Hashable, kind)).dump_json
-    lines = io.BytesIO()
-    lines.writelines(dump(item) + b"\n" for item in items)
-    storage.write(path, lines.getvalue())
-
-
-def read_lines(path: str, kind: type[T]) -> Iterator[T]:
-    with storage.open(path) as lines:
-        yield from map(_adapter(cast(Hashable, kind)).validate_json, lines)
-
-
-def parse_line(line: bytes, kind: type[T]) -> T:
-    item: T = _adapter(cast(Hashable, kind)).validate_json(line)
-    return item
-
-
-@functools.cache
-def _adapter(kind: Any) -> TypeAdapter[Any]:
-    return TypeAdapter(kind)

@@ -20,7 +20,7 @@ def run(arguments: argparse.Namespace) -> int:
     from voxelbeam.cli.report.page import write_report
     from voxelbeam.cli.summary import print_built
     from voxelbeam.pipelines.driver import run_build
-    from voxelbeam.pipelines.execution import Run
+    from voxelbeam.pipelines.run import Run
     from voxelbeam.recipe import Recipe
 
     scans, out = (storage.join(arguments.folder, name) for name in ("scans", "dataset"))

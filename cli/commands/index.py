@@ -27,8 +27,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from voxelbeam.cli.progress import progress_bars
-    from voxelbeam.pipelines.index.command import run_index
-    from voxelbeam.pipelines.index.table import problem_of
+    from voxelbeam.pipelines.indexing import run_index
+    from voxelbeam.sources.dicom.index_table import problem_of
 
     options = run_of(arguments, overwrite=arguments.overwrite, workers=arguments.workers)
     with progress_bars() as watcher:

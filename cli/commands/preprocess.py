@@ -27,8 +27,8 @@ def run(arguments: argparse.Namespace) -> int:
     started = time.monotonic()
     from voxelbeam.cli.progress import progress_bars
     from voxelbeam.cli.summary import print_built
-    from voxelbeam.pipelines.execution import Run
     from voxelbeam.pipelines.legacy_export import brain_recipe, preprocess
+    from voxelbeam.pipelines.run import Run
 
     sources = [folder.strip() for folder in arguments.in_locs.split(",") if folder.strip()]
     if not sources:

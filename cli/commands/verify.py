@@ -23,11 +23,8 @@ def run(arguments: argparse.Namespace) -> int:
     with storage.accessing(options.access([folder])):
         manifest = Manifest.load(arguments.out)
         shards = all_shards(manifest)
-        if arguments.beam_options:
-            with progress_bars() as watcher:
-                problems = verification.shard_problems_by_runner(folder, shards, options, watcher)
-        else:
-            problems = verification.shard_problems(folder, shards)
+        with progress_bars() as watcher:
+            problems = verification.shard_problems(folder, shards, options, watcher)
         if problem := verification.rows_problem(folder, manifest):
             problems.append(problem)
 

@@ -21,7 +21,10 @@ from packaging.version import Version
 from voxelbeam import storage
 from voxelbeam.errors import UsageError
 
-_ROOMS = ("voxelbeam", "voxelbeam.cli", "voxelbeam.loaders", "voxelbeam.pipelines", "voxelbeam.transforms")
+_ROOMS = (
+    "voxelbeam",
+    *(f"voxelbeam.{name}" for name in ("cli", "loaders", "pipelines", "sources", "transforms")),
+)
 
 
 def ship_wheel(options: PipelineOptions, folder: str) -> None:

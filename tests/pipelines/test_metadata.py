@@ -5,9 +5,9 @@ import pytest
 from tests.pipelines.layouts.listings import Collected, touch
 from voxelbeam import DataError, Recipe, UsageError
 from voxelbeam.manifest import Target
-from voxelbeam.pipelines.layouts.base import Collection
-from voxelbeam.pipelines.metadata import attach_targets
-from voxelbeam.pipelines.tables import Table
+from voxelbeam.sources.collection import Collection
+from voxelbeam.sources.tables import Table
+from voxelbeam.sources.targets import attach_targets
 from voxelbeam.transforms.case import Case
 
 CASES = [Case("a1", subject="a"), Case("a2", subject="a"), Case("b1", subject="b")]

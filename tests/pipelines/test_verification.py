@@ -1,6 +1,5 @@
 from tests.cloud.builds import write_cases
-from voxelbeam.pipelines import build
-from voxelbeam.transforms.beam import spreading
+from voxelbeam.pipelines import build, file_job
 
 
 def test_a_runner_finds_what_threads_find(cli, source, out):
@@ -17,6 +16,6 @@ def test_a_runner_finds_what_threads_find(cli, source, out):
 
 def test_a_shard_that_the_job_never_read_does_not_pass(cli, source, out, monkeypatch):
     build(write_cases(source, 2), out)
-    monkeypatch.setattr(spreading, "read_lines", lambda *_: [])
+    monkeypatch.setattr(file_job, "read_lines", lambda *_: [])
     status, printed, _ = cli("verify", out, "--runner=DirectRunner")
     assert (status, printed.count("was not read by the job")) == (1, 2)

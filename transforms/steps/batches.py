@@ -10,10 +10,11 @@ from dataclasses import dataclass
 
 from voxelbeam import storage
 from voxelbeam.errors import MissingFile
+from voxelbeam.json_lines import parse_line, write_lines
 from voxelbeam.transforms.case import Case
 from voxelbeam.transforms.steps import wiring
 from voxelbeam.transforms.steps.wiring import Group, Packed, PCollection, pack
-from voxelbeam.transforms.work_dir import WorkDir, parse_line, write_lines
+from voxelbeam.transforms.work_dir import WorkDir
 
 _BATCH_BYTES, _BATCH_CASES, _FEWEST_BATCHES = 128 << 20, 256, 16
 

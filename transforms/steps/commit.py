@@ -7,13 +7,14 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from voxelbeam import storage
 from voxelbeam.errors import DataError, StorageError, some
+from voxelbeam.json_lines import write_lines
 from voxelbeam.manifest import MANIFEST, Manifest, all_shards, parse_manifest
 from voxelbeam.storage import Entry, Stored
 from voxelbeam.threads import in_order
 from voxelbeam.transforms.job import Job, split_order
 from voxelbeam.transforms.steps import wiring
 from voxelbeam.transforms.steps.wiring import PCollection
-from voxelbeam.transforms.work_dir import WORK, WorkDir, write_lines
+from voxelbeam.transforms.work_dir import WORK, WorkDir
 
 _FINGERPRINT = re.compile(r"[0-9a-f]{16}")
 _OUR_DATA = re.compile(r"cases\.jsonl|\w+-\d{5,}-of-\d{5,}\.tfrecord|\..+\.partial")

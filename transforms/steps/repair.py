@@ -7,13 +7,14 @@ from dataclasses import dataclass, replace
 from voxelbeam import storage
 from voxelbeam.errors import DataError, some
 from voxelbeam.geometry import Box
+from voxelbeam.json_lines import read_lines
 from voxelbeam.manifest import CaseRow, Manifest, all_shards
 from voxelbeam.transforms.case import Case
 from voxelbeam.transforms.kinds import CaseTask
 from voxelbeam.transforms.steps import wiring
 from voxelbeam.transforms.steps.sharding import ShardTask
 from voxelbeam.transforms.steps.wiring import PCollection, pack
-from voxelbeam.transforms.work_dir import WorkDir, read_lines
+from voxelbeam.transforms.work_dir import WorkDir
 
 
 @dataclass(frozen=True)

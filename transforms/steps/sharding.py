@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from voxelbeam import storage
 from voxelbeam.errors import DataError, Fault, plural
+from voxelbeam.json_lines import write_lines
 from voxelbeam.manifest import CaseRow, Manifest, Shard, Split, parse_manifest, read_cases
 from voxelbeam.transforms.job import Job, is_training, split_order
 from voxelbeam.transforms.kinds import CaseTask
@@ -25,7 +26,7 @@ from voxelbeam.transforms.steps.plan import BatchReport, PlannedCase
 from voxelbeam.transforms.steps.processes import call
 from voxelbeam.transforms.steps.survey import Touched
 from voxelbeam.transforms.steps.wiring import Group, Packed, PCollection, SideInput, pack
-from voxelbeam.transforms.work_dir import WorkDir, write_lines
+from voxelbeam.transforms.work_dir import WorkDir
 
 _SHARD_BYTES = 256 << 20
 _FEWEST_SHARDS = 32

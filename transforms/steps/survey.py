@@ -10,6 +10,7 @@ from pydantic import ValidationError
 
 from voxelbeam import storage
 from voxelbeam.errors import BadFile, Fault, FaultyCases
+from voxelbeam.json_lines import parse_line, write_lines
 from voxelbeam.recipe import OPTIONS
 from voxelbeam.transforms.case import Case
 from voxelbeam.transforms.job import ARITHMETIC_VERSION, REVISION, Job
@@ -21,7 +22,6 @@ from voxelbeam.transforms.steps.processes import call
 from voxelbeam.transforms.steps.progress import Tick, tick
 from voxelbeam.transforms.steps.wiring import Group, Packed, PCollection, SideInput, pack
 from voxelbeam.transforms.voxels.orientation import same_place
-from voxelbeam.transforms.work_dir import parse_line, write_lines
 
 _LATER_OPTIONS = {name for name, option in OPTIONS.items() if not option.affects_survey}
 _REBUILD = "Give it a new name, or build everything again with --overwrite."

@@ -33,12 +33,12 @@ from voxelbeam import Recipe, UsageError
 from voxelbeam.cli import main
 from voxelbeam.errors import DataError
 from voxelbeam.manifest import Channel
-from voxelbeam.pipelines import runners
-from voxelbeam.pipelines.index import indexer, steps
-from voxelbeam.pipelines.index.table import problem_of, read_rows, table_bytes
+from voxelbeam.pipelines import file_job, runners
 from voxelbeam.pipelines.inheritance import check_channels
-from voxelbeam.pipelines.layouts.dicom_cases import cases_of
-from voxelbeam.pipelines.layouts.dicom_selection import ChosenSeries
+from voxelbeam.sources.dicom.cases import cases_of
+from voxelbeam.sources.dicom.index_table import problem_of, read_rows, table_bytes
+from voxelbeam.sources.dicom.selection import ChosenSeries
+from voxelbeam.transforms.formats.dicom import header
 from voxelbeam.transforms.formats.dicom.header import read_header
 from voxelbeam.transforms.formats.dicom.series import sort_into_series
 from voxelbeam.transforms.scan.settings import Inherited
@@ -62,8 +62,8 @@ def causes(collection):
 
 @pytest.fixture
 def headers_read(monkeypatch):
-    paths, read_header = [], steps.read_header
-    monkeypatch.setattr(steps, "read_header", lambda file: paths.append(file.path) or read_header(file))
+    paths, read_start = [], header.read_start
+    monkeypatch.setattr(header, "read_start", lambda file: paths.append(file.path) or read_start(file))
     return paths
 
 
@@ -101,7 +101,7 @@ def test_an_export_to_a_dataset_and_back_to_a_seg(cli, source, out, tmp_path):
 
 
 def test_shuffling_renaming_and_duplicating_changes_no_byte(source, out, tmp_path, monkeypatch):
-    monkeypatch.setattr(indexer, "_FEWEST_FILES_FOR_PROCESSES", 20)
+    monkeypatch.setattr(file_job, "_FEWEST_FILES_FOR_PROCESSES", 20)
     for seed, subject in enumerate(["P1", "P2"]):
         write_study(source, subject, seed)
     built(source, out)

@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 
 from voxelbeam import Recipe
-from voxelbeam.pipelines import layouts
-from voxelbeam.pipelines.layouts.listing import Listing
+from voxelbeam.sources import layouts
+from voxelbeam.sources.listing import Listing
 
 BRAINS = ("flair", "t1", "t1ce", "t2")
 NEWER_BRAINS = ("t2f", "t1n", "t1c", "t2w")

@@ -6,7 +6,7 @@ import voxelbeam
 from tests.pipelines.layouts.listings import Collected, touch
 from tests.scans import built
 from voxelbeam import UsageError
-from voxelbeam.pipelines.metadata import attach_targets
+from voxelbeam.sources.targets import attach_targets
 
 
 @pytest.fixture

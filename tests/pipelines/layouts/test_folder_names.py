@@ -3,7 +3,7 @@
 import pytest
 
 from tests.pipelines.layouts.listings import Collected, case_folder, touch
-from voxelbeam.pipelines.splits.assignment import assign_splits
+from voxelbeam.sources.splits import assign_splits
 
 
 @pytest.mark.parametrize("folders", [("training_data", "test_data"), ("TrainDataset", "Testing Set")])

@@ -8,9 +8,9 @@ import pytest
 
 from tests.pipelines.layouts.listings import Collected, case_folder, touch
 from voxelbeam import DataError, Recipe, UsageError
-from voxelbeam.pipelines.layouts import table as table_layout
-from voxelbeam.pipelines.layouts.listing import Listing
-from voxelbeam.pipelines.tables import read_table
+from voxelbeam.sources.layouts import table as table_layout
+from voxelbeam.sources.listing import Listing
+from voxelbeam.sources.tables import read_table
 from voxelbeam.text import read_text
 
 

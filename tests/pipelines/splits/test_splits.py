@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from tests.scans import brain, built, records_of, rows_of, write_brains, write_case
 from voxelbeam import DataError, Recipe, UsageError
-from voxelbeam.pipelines.splits.assignment import Earlier, assign_splits
+from voxelbeam.sources.splits import EarlierSplits, assign_splits
 from voxelbeam.transforms.case import Case
 
 
@@ -40,7 +40,7 @@ def test_folds_are_even_disjoint_by_subject_and_stable(visits, folds, seed):
     sizes = Counter(split for _, split in pairs)
     assert sizes.keys() == {f"fold{fold}" for fold in range(folds)}
     assert max(sizes.values()) - min(sizes.values()) <= 1
-    assert splits_of(names[:3], Earlier({}, cutoffs), **options)[0].items() <= splits.items()
+    assert splits_of(names[:3], EarlierSplits({}, cutoffs), **options)[0].items() <= splits.items()
 
 
 def test_five_folds_store_each_case_once(source, out):

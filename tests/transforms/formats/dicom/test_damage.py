@@ -28,9 +28,9 @@ from tests.dicom_files import (
 from tests.transforms.formats.dicom.test_suv import pet
 from voxelbeam import storage
 from voxelbeam.errors import BadFile
-from voxelbeam.pipelines.index.catalogue import Catalogue
-from voxelbeam.pipelines.index.store import HEADER, SERIES
-from voxelbeam.pipelines.index.table import table_bytes
+from voxelbeam.json_lines import dump_line, parse_line
+from voxelbeam.sources.dicom.catalogue import Catalogue
+from voxelbeam.sources.dicom.index_table import table_bytes
 from voxelbeam.transforms.formats.dicom import tags
 from voxelbeam.transforms.formats.dicom.elements import FIRST_BYTES, read_elements, read_start
 from voxelbeam.transforms.formats.dicom.header import read_header
@@ -39,6 +39,10 @@ from voxelbeam.transforms.formats.dicom.series import sort_into_series
 
 VOXELS = voxels_of(shape=(3, 8, 10))
 SAMPLES = Path(pydicom.__file__).parent / "data" / "test_files"
+
+
+def through_json(value):
+    return parse_line(dump_line(value, type(value)), type(value))
 
 
 @pytest.mark.parametrize("syntax", SYNTAXES, ids=lambda syntax: syntax.keyword)
@@ -160,8 +164,8 @@ def fuzz(folder, seed, rounds):
         path.write_bytes(mutated(originals[number % len(originals)], random))
         outcome = "refused"
         with suppress(BadFile):
-            (found,) = sort_into_series([HEADER.validate_json(HEADER.dump_json(read_header(*entries(path))))])
-            table_bytes("series.csv", [found], Catalogue.of([SERIES.validate_json(SERIES.dump_json(found))]))
+            (found,) = sort_into_series([through_json(read_header(*entries(path)))])
+            table_bytes("series.csv", [found], Catalogue.of([through_json(found)]))
             if any(one.references for one in found.items):
                 structures(path, folder / "ct")
             else:

@@ -1,1 +1,0 @@
-"""Which split each case is in."""

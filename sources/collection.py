@@ -1,0 +1,107 @@
+"""What a layout provides: from a listing to case references, without opening a scan."""
+
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Literal, NamedTuple, Protocol
+
+from voxelbeam.errors import Fault
+from voxelbeam.manifest import LeftOut, Method, Notice, notice
+from voxelbeam.recipe import Recipe
+from voxelbeam.sources.listing import Listing
+from voxelbeam.sources.tables import Table
+from voxelbeam.transforms.case import Case
+from voxelbeam.transforms.scan.settings import Classes
+
+UNWANTED_LABELS = "labels, which --truth none leaves out"
+UNWANTED_CHANNELS = "channels that --modalities does not name"
+SECOND_FORMATS = "files in a second format, beside the one that is read"
+
+
+class LayoutFit(IntEnum):
+    """How well a source fits a layout. The best fit wins, and two that are equal are a wrong call."""
+
+    PICTURES = 1
+    LOOSE_SCANS = 2
+    DICOM = 3
+    PARTIAL = 4
+    """Some of the files that the layout needs."""
+    PAIRED = 5
+    """Images and labels, told by their names alone."""
+    LISTED = 6
+    """A file among the source's that lists scans, although it may be another program's."""
+    CLEAR = 7
+    DECLARED = 8
+    """A file that says which layout this is."""
+
+
+class Sign(NamedTuple):
+    """A path that shows a layout."""
+
+    path: str
+    fit: LayoutFit = LayoutFit.CLEAR
+
+
+@dataclass(frozen=True)
+class Collection:
+    """A source's cases, and what the layout knows of them."""
+
+    cases: list[Case]
+    channels: tuple[str, ...] = ()
+    classes: Classes = field(default_factory=Classes)
+    kind: Literal["volumes", "images"] = "volumes"
+    normalize: Method = "global"
+    """What `--normalize auto` means for a channel that is not CT."""
+    crop: str = "auto"
+    fill: tuple[float, ...] = ()
+    """Each channel's value for nothing, where that is not 0."""
+    methods: tuple[Method | None, ...] = ()
+    """What it means for each channel, where the source says."""
+    modalities: tuple[frozenset[str], ...] = ()
+    """The DICOM Modalities that each channel holds, where headers have told."""
+    ignore_label: int | None = None
+    """The source's own value for voxels that nobody annotated."""
+    notices: tuple[Notice, ...] = ()
+    read: tuple[str, ...] = ()
+    """The paths that are used although no case names them, such as a table."""
+    left_out: dict[str, str] = field(default_factory=dict)
+    """The reason for each path that the layout knows of and does not use, as a plural phrase. These warn."""
+    extras: dict[str, str] = field(default_factory=dict)
+    """The same, for files that nobody would expect among the cases. These give no warning."""
+    tables: tuple[Table, ...] = ()
+    """The source's own tables, in which `--targets` are looked for."""
+    unused_columns: dict[str, list[str]] = field(default_factory=dict)
+    """The headings that the cases do not come from, by table."""
+    accounts: tuple[LeftOut, ...] = ()
+    """Every file that is neither used nor litter, with all paths. `layouts.collect` sets it, and no layout."""
+    corrections: tuple[str, ...] = ()
+    """Each way in which release 0.1.0 read this source wrongly, as a sentence."""
+
+
+class Layout(Protocol):
+    """A module of this package."""
+
+    LOOKS_FOR: str
+
+    def recognise(self, listing: Listing, recipe: Recipe) -> Sign | str | None:
+        """What shows this layout in `listing`, if anything does. A bare path is a clear sign."""
+
+    def collect(self, listing: Listing, recipe: Recipe) -> Collection:
+        """The cases in `listing`. Whatever they do not use is accounted for by the caller."""
+
+
+def wants_labels(recipe: Recipe) -> bool:
+    """Whether `recipe` lacks `--truth none`."""
+    return (recipe.truth or "").strip().lower() != "none"
+
+
+def missing_label(place: str, cause: str, remedy: str = "Add it.") -> Fault:
+    """The fault of a case at `place` that has no label, with the ways to do without one."""
+    return Fault(place, cause, f"{remedy} For cases without labels, use --unlabelled test or --truth none.")
+
+
+def idle_truth(recipe: Recipe, source_of_labels: str) -> tuple[Notice, ...]:
+    """A warning, where `--truth` names something and the labels are `source_of_labels` all the same."""
+    if not recipe.truth or not wants_labels(recipe) or recipe.fit_from:
+        return ()
+    message = f"--truth {recipe.truth} names nothing in this source. The labels are {source_of_labels}."
+    return (notice("truth_unused", message),)

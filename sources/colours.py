@@ -1,0 +1,85 @@
+"""An RGB picture is three channels: where a layout has the channel `x`, they are `x_red`, `x_green`, `x_blue`."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import islice
+from typing import TypeVar
+
+from voxelbeam.errors import BadFile
+from voxelbeam.recipe import Recipe
+from voxelbeam.sources.collection import Collection
+from voxelbeam.transforms.case import Case, Source
+from voxelbeam.transforms.formats import FORMATS, channels_of
+
+T = TypeVar("T")
+_COLOURS = ("red", "green", "blue")
+_ALL_COLOURS = (0, 1, 2)
+_FILES_TRIED = 16
+
+
+def without_colours(names: Sequence[str]) -> tuple[str, ...]:
+    """Channel `names` with each `x_red, x_green, x_blue` folded back into `x`."""
+    folded, rest = [], list(names)
+    while rest:
+        stem = rest[0].removesuffix("_red")
+        is_rgb = rest[:3] == _coloured(stem)
+        folded.append(stem if is_rgb else rest[0])
+        del rest[: 3 if is_rgb else 1]
+    return tuple(folded)
+
+
+def with_colours(collection: Collection, recipe: Recipe) -> Collection:
+    """`collection`, with three channels for each one whose files are RGB pictures.
+
+    The first files tell, or `recipe.modalities` where it names the colours.
+    """
+    count = len(collection.channels)
+    whole = [case for case in collection.cases if _has_a_file_for_each(case, count)]
+    asked = recipe.modalities or ()
+    is_rgb = [
+        set(_coloured(name)) <= set(asked) or _are_rgb((case.images[index] for case in whole), recipe)
+        for index, name in enumerate(collection.channels)
+    ]
+    if not any(is_rgb):
+        return collection
+
+    def widened(case: Case) -> Case:
+        if not _has_a_file_for_each(case, count):
+            return case
+        images = zip(case.images, is_rgb, strict=True)
+        return replace(
+            case, images=tuple(replace(s, channels=3, take=_ALL_COLOURS) if rgb else s for s, rgb in images)
+        )
+
+    def repeated(values: Sequence[T]) -> tuple[T, ...]:
+        return tuple(
+            value for value, rgb in zip(values, is_rgb, strict=False) for _ in range(3 if rgb else 1)
+        )
+
+    names = [
+        _coloured(name) if rgb else [name] for name, rgb in zip(collection.channels, is_rgb, strict=True)
+    ]
+    return replace(
+        collection,
+        cases=list(map(widened, collection.cases)),
+        channels=tuple(name for group in names for name in group),
+        methods=repeated(collection.methods),
+        fill=repeated(collection.fill),
+    )
+
+
+def _coloured(name: str) -> list[str]:
+    return [f"{name}_{colour}" for colour in _COLOURS]
+
+
+def _has_a_file_for_each(case: Case, channels: int) -> bool:
+    return len(case.images) == channels and all(source.channels == 1 for source in case.images)
+
+
+def _are_rgb(sources: Iterable[Source], recipe: Recipe) -> bool:
+    for source in islice(sources, _FILES_TRIED):
+        with suppress(BadFile):  # The survey reports it.
+            if FORMATS[source.format].is_picture and channels_of(source, recipe) == _COLOURS:
+                return True
+    return False

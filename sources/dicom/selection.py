@@ -1,0 +1,92 @@
+"""The volumes and labels that a build takes: all of a tree, and of an index table the rows that are kept."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from voxelbeam.errors import BadFile, DataError, nearest
+from voxelbeam.sources.dicom.catalogue import SERIES_READER, Catalogue, Owners, Volumes
+from voxelbeam.sources.dicom.index_table import Row, headers_beside, read_rows
+from voxelbeam.sources.listing import Listing
+from voxelbeam.sources.split_files import split_named
+from voxelbeam.storage import Entry
+from voxelbeam.transforms.formats.dicom.series import Item
+
+_VOLUME_ID = re.compile(r".+_[A-Z]{2}_[0-9a-f]{10}")
+_INDEX_AGAIN = "If the files have moved or changed, run voxelbeam index again."
+
+
+@dataclass(frozen=True)
+class ChosenSeries:
+    catalogue: Catalogue
+    roots: tuple[str, ...]
+    rows: dict[str, Row] = field(default_factory=dict)
+    """By item, where tables are built."""
+
+
+def select(listing: Listing, tables: Sequence[str]) -> ChosenSeries:
+    """Index the `listing`, in which `tables` are the index tables, and the folders that their rows name."""
+    rows = [row for table in tables for row in read_rows(table)]
+    tree = {entry.path: entry for entry in listing.entries if entry.path not in tables}
+    files = tree | {entry.path: entry for entry in _named_by(rows)}
+    found = listing.map_files(
+        SERIES_READER, [files[path] for path in sorted(files)], [*map(headers_beside, tables)]
+    )
+    catalogue = Catalogue.of(found)
+    by_item = _each_once(rows)
+    if tables:
+        catalogue = replace(_kept(catalogue, by_item, tree), accounted=[*catalogue.accounted, *tables])
+    return ChosenSeries(catalogue, listing.roots, by_item)
+
+
+def _named_by(rows: Sequence[Row]) -> list[Entry]:
+    entries: list[Entry] = []
+    for path, row in {row.path: row for row in rows}.items():
+        try:
+            entries += Listing.of([path]).entries
+        except DataError:
+            raise BadFile(row.place, f"Its path {path} does not exist, or is empty.", _INDEX_AGAIN) from None
+    return entries
+
+
+def _kept(catalogue: Catalogue, by_id: dict[str, Row], tree: dict[str, Entry]) -> Catalogue:
+    """The items that have a row or lie in the `tree` of another source, with the owners that the rows name."""
+    items = [item for item in catalogue.items if item.id in by_id or item.files[0].path in tree]
+    if missing := sorted(by_id.keys() - {item.id for item in items}):
+        row = by_id[missing[0]]
+        hint = nearest(row.item, (item.id for item in catalogue.items))
+        raise BadFile(row.place, f"There is no {row.item} in {row.path}.{hint}", _INDEX_AGAIN)
+    known = {item.id for item in catalogue.items if item.kind == "volume"}
+    for row in by_id.values():
+        for name in row.belongs_to:
+            # A volume whose row is deleted is no longer listed, so only a name that is no id is surely a slip.
+            if name not in known and not _VOLUME_ID.fullmatch(name):
+                remedy = "Copy the item of the label's volume there, or leave the cell empty."
+                raise BadFile(row.place, f"Its belongs_to is {name!r}.{nearest(name, known)}", remedy)
+    volumes = Volumes(item for item in items if item.kind == "volume")
+
+    def owners(label: Item) -> Owners:
+        if label.id not in by_id:
+            return catalogue.owners[label.id]
+        return Owners(by_id[label.id].belongs_to) if by_id[label.id].belongs_to else volumes.owners_of(label)
+
+    return replace(
+        catalogue,
+        items=items,
+        owners={item.id: owners(item) for item in items if item.kind == "label"},
+        left_out={path: reason for path, reason in catalogue.left_out.items() if path in tree},
+    )
+
+
+def _each_once(rows: Sequence[Row]) -> dict[str, Row]:
+    by_item: dict[str, Row] = {}
+    for row in rows:
+        if row.split and not split_named(row.split):
+            raise BadFile(row.place, f"Its split is {row.split!r}.", "Write train, validation or test.")
+        row = replace(row, split=split_named(row.split) or "")
+        first = by_item.setdefault(row.item, row)
+        if (first.belongs_to, first.split, first.added) != (row.belongs_to, row.split, row.added):
+            raise BadFile(
+                row.place, f"It repeats {row.item} of {first.place}, with other cells.", "Keep one."
+            )
+    return by_item

@@ -1,0 +1,135 @@
+"""Layouts. A new one is a module with what `base.Layout` asks for, and a line in this table."""
+
+import unicodedata
+from dataclasses import replace
+
+from voxelbeam import storage
+from voxelbeam.errors import DataError, Fault, UsageError
+from voxelbeam.recipe import Recipe
+from voxelbeam.sources.accounting import account
+from voxelbeam.sources.collection import Collection, Layout, LayoutFit, Sign
+from voxelbeam.sources.colours import with_colours, without_colours
+from voxelbeam.sources.layouts import (
+    bids,
+    brats,
+    decathlon,
+    dicom,
+    folders,
+    images,
+    oai,
+    pairs,
+    table,
+    tfrecord,
+)
+from voxelbeam.sources.listing import Listing
+from voxelbeam.sources.names import split_notices
+from voxelbeam.sources.no_cases import explain
+from voxelbeam.storage import check_utf8
+from voxelbeam.transforms.case import Case
+
+LAYOUTS: dict[str, Layout] = {
+    "brats": brats,
+    "folders": folders,
+    "oai": oai,
+    "decathlon": decathlon,
+    "bids": bids,
+    "table": table,
+    "tfrecord": tfrecord,
+    "pairs": pairs,
+    "dicom": dicom,
+    "images": images,
+}
+# These are slow to recognise, so they are not asked once a better fit than their best is known.
+_BEST_FIT = {"pairs": LayoutFit.PAIRED, "dicom": LayoutFit.DICOM, "images": LayoutFit.PAIRED}
+_FROM_FOLDERS = ("brats", "folders", "oai", "bids", "pairs", "images")  # No list of theirs says more.
+
+
+def collect(listing: Listing, recipe: Recipe, earlier_layout: str | None = None) -> tuple[str, Collection]:
+    """The layout's name, and its cases: sorted, each once, and with every other file accounted for.
+
+    `earlier_layout` is that of the dataset that is appended to or fitted from. It wins wherever it fits.
+    """
+    if recipe.layout not in ("auto", *LAYOUTS):
+        raise UsageError(f"There is no layout {recipe.layout}.")
+    asked = recipe
+    if recipe.modalities and any(scan.is_picture for scan in listing.scans):
+        recipe = recipe.model_copy(update={"modalities": without_colours(recipe.modalities)})
+    signs = _signs(listing, recipe, earlier_layout)
+    if name := _chosen(signs, earlier_layout):
+        if (
+            name in ("brats", "folders")
+            and earlier_layout in ("brats", "folders")
+            and recipe.layout == "auto"
+        ):
+            name = earlier_layout  # New cases mean what the earlier ones did.
+            recipe = recipe.model_copy(update={"layout": name})
+        collection = LAYOUTS[name].collect(listing, recipe)
+        if collection.cases:
+            if name in _FROM_FOLDERS:
+                mixed = split_notices(listing, recipe, collection.cases)
+                collection = replace(collection, notices=(*collection.notices, *mixed))
+            unread = {
+                sign.path: f"lists of cases, which only --layout {other} reads"
+                for other, sign in signs.items()
+                if other != name and sign.fit == LayoutFit.LISTED
+            }
+            collection = account(listing, name, replace(collection, left_out=collection.left_out | unread))
+            return name, with_colours(replace(collection, cases=_each_once(collection.cases)), asked)
+    names = list(LAYOUTS) if recipe.layout == "auto" else [recipe.layout]
+    message = explain(listing, {name: LAYOUTS[name].LOOKS_FOR for name in names})
+    if earlier_layout and recipe.truth:
+        message += (
+            f"\nLabels were looked for by --truth {recipe.truth}. The earlier dataset's --truth holds unless "
+            "you give another."
+        )
+    raise DataError(message)
+
+
+def _signs(listing: Listing, recipe: Recipe, earlier_layout: str | None) -> dict[str, Sign]:
+    if recipe.layout == "auto" and (index := next(filter(dicom.is_index, listing.roots), None)):
+        return {"dicom": Sign(index, LayoutFit.DECLARED)}
+    signs: dict[str, Sign] = {}
+    for name in list(LAYOUTS) if recipe.layout == "auto" else [recipe.layout]:
+        best = max((sign.fit for sign in signs.values()), default=0)
+        if name != earlier_layout and best > _BEST_FIT.get(name, LayoutFit.DECLARED):
+            continue
+        if sign := LAYOUTS[name].recognise(listing, recipe):
+            signs[name] = Sign(sign, _BEST_FIT.get(name, LayoutFit.CLEAR)) if isinstance(sign, str) else sign
+    if "brats" in signs and "folders" in signs:  # They find the same cases.
+        signs["brats"] = max(signs["brats"], signs.pop("folders"), key=lambda sign: sign.fit)
+    return signs
+
+
+def _chosen(signs: dict[str, Sign], earlier_layout: str | None) -> str | None:
+    best = max((sign.fit for sign in signs.values()), default=0)
+    fitting = [name for name, sign in signs.items() if sign.fit == best]
+    if earlier_layout in fitting or (
+        earlier_layout in signs and signs[earlier_layout].fit >= LayoutFit.PAIRED
+    ):
+        return earlier_layout
+    if len(fitting) > 1:
+        found = " and ".join(f"{name} ({signs[name].path})" for name in fitting)
+        raise UsageError(f"The source fits more than one layout: {found}. Choose one with --layout.")
+    return next(iter(fitting), None)
+
+
+def _each_once(cases: list[Case]) -> list[Case]:
+    unique: dict[str, Case] = {}
+    for case in cases:
+        check_utf8([case.place, *(file.path for source in case.sources for file in source.files)])
+        if not (case.case_id + case.subject).isascii():
+            # macOS spells accents in two code points, and other systems in one.
+            case_id, subject = (unicodedata.normalize("NFC", name) for name in (case.case_id, case.subject))
+            case = replace(case, case_id=case_id, subject=subject)
+        first = unique.setdefault(case.case_id, case)
+        if first is not case and _resolved_files(first) != _resolved_files(case):
+            cause = f"This case name occurs twice: here, and at {case.place}."
+            fault = Fault(first.place, cause, "Rename or remove one of them.")
+            unique[case.case_id] = replace(first, faults=(*first.faults, fault))
+    return [unique[case_id] for case_id in sorted(unique)]
+
+
+def _resolved_files(case: Case) -> object:
+    """The same for one case that is reached by two routes."""
+    files = [(storage.resolve(source.file.path), source.offset, source.part) for source in case.sources]
+    return files or case.place, case.split, case.subject, case.duplicates

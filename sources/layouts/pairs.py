@@ -1,0 +1,201 @@
+"""Images and labels that belong together by their names, in two folders or in one; and scans without labels."""
+
+import posixpath
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from voxelbeam.errors import Fault, UsageError, some
+from voxelbeam.manifest import Notice
+from voxelbeam.recipe import Recipe
+from voxelbeam.sources.cases import best_format, pick_labels, reasons_for, twice_named
+from voxelbeam.sources.collection import (
+    UNWANTED_LABELS,
+    Collection,
+    LayoutFit,
+    Sign,
+    missing_label,
+    wants_labels,
+)
+from voxelbeam.sources.layouts import loose_scans
+from voxelbeam.sources.layouts.pairing import NUMBERED_LABEL, SIDE, Key, Pair, Pairing
+from voxelbeam.sources.listing import Listing, ScanFile, pick
+from voxelbeam.sources.names import distinct_names, folded, shared_folders, split_of, suggested_split
+from voxelbeam.transforms.case import Case
+from voxelbeam.transforms.formats import names_structures
+
+LOOKS_FOR = (
+    "images/ beside labels/ or masks/; x beside x_gt, x_seg, x_mask or x_label; HDF5 files of image and label; "
+    "or, with --truth none or --fit-from, any scans"
+)
+
+
+def recognise(listing: Listing, recipe: Recipe) -> Sign | None:
+    pairing = _pairing(listing, recipe)
+    has_loose_dicom = _has_loose_dicom(pairing)
+    for pair in pairing.labelled:
+        # DICOM files alone are the dicom layout's, which reads their headers.
+        telling = pair.images if has_loose_dicom else (*pair.images, *pair.labels)
+        if recipe.layout == "pairs" or not all(scan.is_dicom for scan in telling):
+            return Sign(pair.images[0].path, LayoutFit.DICOM if has_loose_dicom else LayoutFit.PAIRED)
+    if holder := loose_scans.first_with_parts(listing, recipe):
+        return Sign(holder.path, LayoutFit.PAIRED)
+    if pairing.pairs and (not wants_labels(recipe) or recipe.fit_from or recipe.layout == "pairs"):
+        return Sign(next(iter(pairing.pairs.values())).images[0].path, LayoutFit.LOOSE_SCANS)
+    return None
+
+
+def _has_loose_dicom(pairing: Pairing) -> bool:
+    """Whether DICOM files lie apart from the pairs, so that those may as well be meant."""
+    are_paired = any(scan.is_dicom for pair in pairing.labelled for scan in pair.images)
+    return any(
+        not pair.labels and not (are_paired and SIDE in scope) and any(scan.is_dicom for scan in pair.images)
+        for (scope, _), pair in pairing.pairs.items()
+    )
+
+
+def has_few_pairs(listing: Listing, recipe: Recipe) -> bool:
+    """Whether some images have a label by their file's name alone, and most have none."""
+    pairing = _pairing(listing, recipe)
+    if any(pair.labels[0].folder != pair.images[0].folder for pair in pairing.labelled):
+        return False
+    return 0 < 2 * len(pairing.labelled) < len(pairing.pairs)
+
+
+def collect(listing: Listing, recipe: Recipe) -> Collection:
+    pairing = _pairing(listing, recipe)
+    left_out: dict[str, str] = {}
+    extras: dict[str, str] = {}
+    pairs = dict(_wanted(pairing, extras))
+    if pairing.has_several_masks and recipe.classes:
+        pairs = {key: _with_named_masks(pair) for key, pair in pairs.items()}
+    firsts = [best_format(pair.images, {})[0] for pair in pairs.values()]
+    if recipe.layout == "auto" and not pairing.labelled:
+        _refuse_channels_as_cases(firsts)
+    names = distinct_names([(scan.folder, scan.stem) for scan in firsts])
+    splits = {scope: _split(listing, scope, pair.images[0]) for (scope, _), pair in pairs.items()}
+    if recipe.validation and "validation" not in splits.values():
+        splits = {scope: split.replace("train", "") for scope, split in splits.items()}
+    cases = [
+        _case(name, pair, splits[scope], _subject(listing, first), recipe, left_out)
+        for name, first, ((scope, _), pair) in zip(names, firsts, pairs.items(), strict=True)
+    ]
+
+    has_pictures = any(scan.is_picture for scan in firsts)
+    for scan in pairing.orphans:
+        if has_pictures or not scan.is_picture:
+            left_out |= reasons_for([scan], "labels that no image is named after")
+    if not wants_labels(recipe):
+        extras |= reasons_for([scan for pair in pairing.labelled for scan in pair.labels], UNWANTED_LABELS)
+    corrections = ("Pictures with masks are now scans with labels; --layout images builds them as before.",)
+    collection = Collection(
+        cases,
+        recipe.modalities or ("image",),
+        notices=tuple(_subject_notices(cases, recipe)),
+        left_out=left_out,
+        extras=extras,
+        corrections=corrections if has_pictures else (),
+    )
+    return loose_scans.with_channels(collection, listing, recipe, pairing.has_numbered_channels)
+
+
+def _pairing(listing: Listing, recipe: Recipe) -> Pairing:
+    return listing.once(("pairs", recipe.truth, recipe.fit_from), lambda: Pairing(listing, recipe))
+
+
+def _wanted(pairing: Pairing, extras: dict[str, str]) -> Iterator[tuple[Key, Pair]]:
+    """The pairs that are cases. Previews are passed over, and other extras are added to `extras`."""
+    telling = pairing.labelled or pairing.pairs.values()
+    has_volumes = any(not scan.is_picture for pair in telling for scan in pair.images)
+    scopes = {scope for (scope, _), pair in pairing.pairs.items() if pair.labels}
+    in_sides = bool(scopes) and all(SIDE in scope for scope in scopes)
+    for (scope, name), pair in pairing.pairs.items():
+        if not pair.labels:
+            if has_volumes and all(scan.is_picture for scan in pair.images):
+                continue
+            if in_sides and SIDE not in scope:
+                continue  # A scan outside images/ is no case, so it is accounted for as left out.
+            if scope in scopes and name.endswith("_4d"):
+                extras |= reasons_for(pair.images, "time series beside their labelled frames")  # As ACDC has.
+                continue
+        yield (scope, name), pair
+
+
+def _with_named_masks(pair: Pair) -> Pair:
+    """With each label as the structure that its ending names, such as mask and mask_1."""
+
+    def named(scan: ScanFile) -> ScanFile:
+        ending = folded(scan.stem).removeprefix(folded(pair.images[0].stem)).strip("-_. ") or "mask"
+        return replace(scan, source=replace(scan.source, structure=ending))
+
+    return Pair(pair.images, [s if names_structures(s.source) else named(s) for s in pair.labels])
+
+
+def _case(name: str, pair: Pair, split: str, subject: str, recipe: Recipe, left_out: dict[str, str]) -> Case:
+    faults: list[Fault] = []
+    image = pick(best_format(pair.images, left_out), "the image", faults)
+    candidates = pair.labels if wants_labels(recipe) else []
+    if not any(scan.source.structure for scan in candidates):
+        candidates = best_format(candidates, left_out)
+    labels = pick_labels(candidates, faults)
+    if not labels and len(candidates) > 1:
+        remedy = "Name one's folder or ending with --truth, or keep only one."
+        if any(NUMBERED_LABEL.fullmatch(scan.stem) for scan in candidates):
+            remedy = (
+                "To merge each image's masks into one class, give --classes 'lesion=*'. Or keep only one."
+            )
+        faults[-1] = replace(faults[-1], remedy=remedy)
+    no_label = None
+    if wants_labels(recipe) and not candidates:
+        no_label = missing_label(pair.images[0].path, "No label is named after it.")
+    return Case(
+        name,
+        (image,) if image else (),
+        labels,
+        subject=subject,
+        split=split,
+        faults=(*faults, *twice_named(labels)),
+        no_label=no_label,
+    )
+
+
+def _split(listing: Listing, scope: str, image: ScanFile) -> str:
+    """From the nearest folder that names one. A lone source's own name says nothing, as it parts no cases."""
+    root = listing.root_of(image.path)
+    depth = root.count("/") + (len(listing.roots) == 1)
+    words = [part.removeprefix(SIDE) for part in scope.split("/")[depth:]]
+    return next(filter(None, (split_of("val" if word == "va" else word) for word in reversed(words))), "")
+
+
+def _subject(listing: Listing, image: ScanFile) -> str:
+    """A folder whose name its scans' names begin with, as in patient001/patient001_frame01, is a subject's."""
+    name = posixpath.basename(image.folder)
+    is_own = re.match(rf"{re.escape(folded(name))}[-_. ]", folded(image.stem))
+    is_numbered = any(letter.isdigit() for letter in name)
+    return name if is_own and is_numbered and len(image.folder) > len(listing.root_of(image.path)) else ""
+
+
+def _refuse_channels_as_cases(images: Sequence[ScanFile]) -> None:
+    """Endings that recur together, as in a_ct, a_pet, b_ct and b_pet, may be channels and not cases."""
+    endings = defaultdict(set)
+    for scan in images:
+        *start, ending = re.split(r"[-_. ]", folded(scan.stem))
+        if ending[:1].isalpha():
+            endings[scan.folder, *start].add(ending)
+    counts = Counter(ending for own in endings.values() if len(own) > 1 for ending in own)
+    if len(recurring := sorted(ending for ending, count in counts.items() if count > 1)) > 1:
+        raise UsageError(
+            f"The files' names end in {some(recurring)} again and again. If those are a case's channels, name "
+            "them with --modalities. If each file is a case, give --layout pairs."
+        )
+
+
+def _subject_notices(cases: Sequence[Case], recipe: Recipe) -> Iterator[Notice]:
+    folders = Counter(
+        case.case_id.rpartition("/")[0] for case in cases if not case.subject and not case.split
+    )
+    shared = [
+        name for name, count in folders.items() if count > 1 and name and not suggested_split([name])[0]
+    ]
+    return shared_folders(shared, recipe)

@@ -1,0 +1,309 @@
+"""A table with a row for each case and a column of paths for each channel, and optional label, subject and split."""
+
+import posixpath
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import islice
+
+from voxelbeam import storage
+from voxelbeam.errors import BadFile, Fault, UsageError, some
+from voxelbeam.recipe import Recipe
+from voxelbeam.sources.accounting import is_litter
+from voxelbeam.sources.cases import as_masks, pick_labels, twice_named
+from voxelbeam.sources.collection import Collection, LayoutFit, Sign, missing_label, wants_labels
+from voxelbeam.sources.layouts.dicom import is_dicom, is_index
+from voxelbeam.sources.listing import (
+    Listing,
+    ScanFile,
+    files_below,
+    is_scan,
+    locate,
+    look_up_scans,
+    pick,
+    scans_among,
+    series_at,
+)
+from voxelbeam.sources.split_files import split_named
+from voxelbeam.sources.tables import TABLE_SUFFIXES, Table, plain, read_table
+from voxelbeam.text import read_rows
+from voxelbeam.transforms.case import Case, Source
+from voxelbeam.transforms.formats import FORMATS
+from voxelbeam.transforms.formats.dicom import SUFFIXES as DICOM_SUFFIXES
+
+LOOKS_FOR = "a CSV, TSV or .xlsx with a header row: case, and a column of paths for each channel"
+_RESERVED = ("case", "subject", "split")
+_LABEL_NAMES = ("mask", "seg", "segmentation")
+_CELLS_TRIED, _FILES_TRIED = 3, 8
+
+
+@dataclass(frozen=True)
+class _CaseTable:
+    table: Table
+    paths: list[str]
+    """The columns that name scans."""
+
+
+def recognise(listing: Listing, recipe: Recipe) -> Sign | None:
+    signs = []
+    for path, found in _tables(listing, recipe).items():
+        is_plain = isinstance(found, _CaseTable) and _is_plain(found.table)
+        is_clear = path in listing.roots or (is_plain and not path.lower().endswith(".xlsx"))
+        signs.append(Sign(path, LayoutFit.CLEAR if is_clear else LayoutFit.LISTED))
+    return max(signs, key=lambda sign: sign.fit, default=None)
+
+
+def collect(listing: Listing, recipe: Recipe) -> Collection:
+    collection = Collection([])
+    corrections: list[str] = []
+    for path, found in _tables(listing, recipe).items():
+        if isinstance(found, BadFile):
+            raise found
+        table, truth = found.table, _label_column(found, recipe)
+        own = _channel_columns(found, truth, recipe)
+        channels = collection.channels or own
+        if not own or set(channels) != set(own):
+            others = f", not {some(channels)}" if collection.channels else ""
+            cause = f"Its channel columns are {some(own) or 'missing'}{others}."
+            raise BadFile(path, cause, "Give each channel a column of paths, or use --modalities.")
+        truth = truth if wants_labels(recipe) else None
+        collection.cases.extend(_cases(table, channels, truth))
+        unused = [
+            name for name in table.columns if name not in (*_RESERVED, *channels, truth, *_targets(recipe))
+        ]
+        collection.unused_columns[path] = [table.headings[name] for name in unused]
+        collection.unused_columns[path] += [f"column {place} (no heading)" for place in table.untitled]
+        if path not in listing.roots:
+            collection.extras.update(_unused_files(table, [name for name in unused if name in found.paths]))
+        corrections += _corrections(found, channels, recipe)
+        collection = replace(
+            collection, channels=channels, read=(*collection.read, path), tables=(*collection.tables, table)
+        )
+    tables = collection.tables if recipe.targets else ()
+    return replace(collection, tables=tables, corrections=tuple(dict.fromkeys(corrections)))
+
+
+def _tables(listing: Listing, recipe: Recipe) -> dict[str, _CaseTable | BadFile]:
+    """Among a folder's files, only what reads as a table of scans is one; the rest are notes."""
+
+    def search() -> dict[str, _CaseTable | BadFile]:
+        tables: dict[str, _CaseTable | BadFile] = {}
+        for entry in listing.ending(*TABLE_SUFFIXES):
+            path, is_source = entry.path, entry.path in listing.roots
+            is_named = is_source or recipe.layout == "table"
+            if not is_named and (
+                path.lower().endswith(".txt") or posixpath.basename(path).startswith("sub-")
+            ):
+                continue
+            try:
+                if found := _read(path, recipe, is_source, is_named):
+                    tables[path] = found
+            except BadFile as error:
+                if is_named:
+                    raise
+                if _names_a_scan(path):  # Its fault must not hand the files to another layout.
+                    tables[path] = error
+        return tables
+
+    return listing.once("tables", search)
+
+
+def _read(path: str, recipe: Recipe, is_source: bool, is_named: bool) -> _CaseTable | None:
+    table = read_table(path, by_subject=True)
+    if not table:
+        return None
+    columns = [name for name in table.columns if name not in _RESERVED]
+    paths = [name for name in columns if any(is_scan(row[name], pictures=True) for _, row in table.rows)]
+    if not is_named:
+        # Notes on a collection of pictures list files too, as do those of a DICOM download.
+        cells = (row[name] for name in paths for _, row in table.rows)
+        has_volumes = any(is_scan(cell) and not cell.lower().endswith(DICOM_SUFFIXES) for cell in cells)
+        has_labels = any(_is_label(name, recipe) for name in paths)
+        if not (has_volumes or has_labels or _is_plain(table)) or is_index(path):
+            return None
+    paths = [name for name in columns if name in paths or _names_folders(table, name, bool(paths), recipe)]
+    if not is_named and all(
+        _has_only_pictures(table, name) and not _is_label(name, recipe) for name in paths
+    ):
+        return None
+    if not paths and is_source:
+        cause = "No row under its header has the path of a scan, or of a folder of DICOM files."
+        raise BadFile(path, cause, "Give each case a row, with a path for each channel.")
+    return _CaseTable(table, paths) if paths else None
+
+
+def _is_plain(table: Table) -> bool:
+    """Whether it calls its cases so. Among other files, any other table may well be another program's."""
+    return plain(table.headings.get("case", "")).startswith("case")
+
+
+def _is_label(column: str, recipe: Recipe) -> bool:
+    return column in ("label", *_LABEL_NAMES, (recipe.truth or "").strip().lower())
+
+
+def _names_a_scan(path: str) -> bool:
+    with suppress(BadFile):
+        return bool(read_rows(path, lambda cells: any(map(is_scan, cells))))
+    return False
+
+
+def _names_folders(table: Table, column: str, has_other_paths: bool, recipe: Recipe) -> bool:
+    """Whether a column's first cells name folders of DICOM files or, in a label's column, of masks."""
+    is_label = _is_label(column, recipe)
+    for cell in islice((row[column] for _, row in table.rows if row[column]), _CELLS_TRIED):
+        # A bare word may be a patient's number, which the folder of all that patient's files is named after.
+        if (
+            "\0" in cell
+            or not cell.strip("./\\")
+            or (has_other_paths and not is_label and not _is_path(cell))
+        ):
+            continue
+        folder = locate(cell, table.path)
+        if has_other_paths and not is_label and storage.is_remote(folder) != storage.is_remote(table.path):
+            continue  # A note on where the scans came from is no reason to reach for a bucket.
+        with suppress(BadFile):
+            files = islice(files_below(folder), _FILES_TRIED)
+            if any(is_dicom(file) or (is_label and is_scan(file.path, pictures=True)) for file in files):
+                return True
+    return False
+
+
+def _is_path(cell: str) -> bool:
+    return "/" in cell or "\\" in cell
+
+
+def _has_only_pictures(table: Table, column: str) -> bool:
+    cells = [row[column] for _, row in table.rows]
+    return not any(map(is_scan, cells)) and any(is_scan(cell, pictures=True) for cell in cells)
+
+
+def _targets(recipe: Recipe) -> list[str]:
+    return [name.lower() for name in recipe.targets or ()]
+
+
+def _label_column(found: _CaseTable, recipe: Recipe) -> str | None:
+    table = found.table
+    if recipe.truth and wants_labels(recipe):
+        truth = recipe.truth.strip().lower()
+        if truth in table.columns or recipe.fit_from:  # New scans need none.
+            return truth if truth in table.columns else None
+        raise UsageError(f"{table.path} has no column {truth}. It has {some(table.columns, 20)}.")
+    if "label" in table.columns and "label" not in _targets(recipe):
+        if "label" not in found.paths and wants_labels(recipe) and any(r["label"] for _, r in table.rows):
+            raise UsageError(
+                f"The column label of {table.path} names no scans. If it holds a value for each case, give "
+                "--targets label. Otherwise name the labels' column with --truth, or give --truth none."
+            )
+        return "label"
+    asked = [name.lower() for name in recipe.modalities or ()]
+    candidates = [name for name in found.paths if name in _LABEL_NAMES and name not in asked]
+    if len(candidates) > 1 and wants_labels(recipe):
+        raise UsageError(f"{table.path} has the columns {some(candidates)}. Name the label's with --truth.")
+    return next(iter(candidates), None)
+
+
+def _channel_columns(found: _CaseTable, truth: str | None, recipe: Recipe) -> tuple[str, ...]:
+    table = found.table
+    if asked := tuple(name.lower() for name in recipe.modalities or ()):
+        if unknown := [name for name in asked if name not in table.columns]:
+            raise UsageError(f"{table.path} has no column {some(unknown)}. It has {some(table.columns, 20)}.")
+        return asked
+    columns = [name for name in found.paths if name not in (truth, "label", *_LABEL_NAMES)]
+    # Beside volumes, a column of pictures holds previews.
+    return tuple([name for name in columns if not _has_only_pictures(table, name)] or columns)
+
+
+def _corrections(found: _CaseTable, channels: tuple[str, ...], recipe: Recipe) -> Iterator[str]:
+    if any(name in _LABEL_NAMES and name not in (*channels, recipe.truth) for name in found.paths):
+        yield "A table's column mask, seg or segmentation is now no channel, unless --modalities names it."
+    if found.table.headings.get("subject", "subject").lower() != "subject":
+        yield f"A table's column {found.table.headings['subject']} now gives the subject."
+    cells = (row[name].lower() for _, row in found.table.rows[:1] for name in channels)
+    older = tuple(suffix for name in ("nifti", "hdf5") for suffix in FORMATS[name].suffixes)
+    if not all(cell.endswith(older) for cell in cells):
+        yield "A table's columns of scans are now channels in every format."
+
+
+def _scans_in(table: Table, columns: list[str]) -> dict[str, ScanFile]:
+    paths = (locate(row[name], table.path) for _, row in table.rows for name in columns)
+    return look_up_scans(paths, table.path)
+
+
+def _unused_files(table: Table, columns: list[str]) -> dict[str, str]:
+    scans = _scans_in(table, columns)
+    return dict.fromkeys(scans, "files of a table's unused columns")
+
+
+def _cases(table: Table, channels: tuple[str, ...], truth: str | None) -> Iterator[Case]:
+    columns = [*channels, truth] if truth else list(channels)
+    scans = _scans_in(table, columns)
+    for line, row in table.rows:
+        faults: list[Fault] = []
+        place = f"{table.path}, line {line}"
+        sources: dict[str, tuple[Source, ...]] = {}
+        for column in columns:
+            if column == truth and not row[column]:
+                continue
+            candidates = _named_by(row[column], table.path, scans, is_label=column == truth)
+            if not candidates:
+                faults.append(_absence(row[column], column, table.path, line))
+            elif column == truth:
+                sources[column] = pick_labels(candidates, faults)
+            elif source := pick(candidates, column, faults):
+                sources[column] = (source,)
+        sources = _with_parts(sources)
+        labels = sources.pop(truth, ()) if truth and truth not in channels else sources.get(truth or "", ())
+        split = split_named(row.get("split", "")) or ""
+        if row.get("split") and not split:
+            faults.append(Fault(place, f"Its split is {row['split']!r}.", "Write train, validation or test."))
+        yield Case(
+            row[table.key],
+            tuple(own[0] for own in sources.values() if own),
+            labels,
+            subject=row.get("subject", ""),
+            split=split,
+            faults=(*faults, *twice_named(labels)),
+            no_label=missing_label(place, f"Its {truth} cell is empty.")
+            if truth and not row[truth]
+            else None,
+        )
+
+
+def _named_by(cell: str, table: str, scans: dict[str, ScanFile], is_label: bool) -> list[ScanFile]:
+    """The scan that a cell names: a file, a folder of one DICOM series, or a label's folder of masks."""
+    path = locate(cell, table)
+    if path in scans:
+        return [scans[path]]
+    if not cell.strip("./\\") or "\0" in cell or is_scan(cell, pictures=True):
+        return []
+    files = sorted(files_below(path), key=lambda file: file.path)
+    inside = scans_among(files)
+    if is_label and (masks := as_masks(inside)) and not all(scan.is_dicom for scan in masks):
+        return masks
+    others = {scan.path for scan in inside if not scan.is_dicom}
+    files = [file for file in files if file.path not in others and not is_litter(file.path)]
+    if not any(map(is_dicom, files[:_FILES_TRIED])):
+        return []
+    return [series_at(file.path, [file]) for file in files] if is_label else [series_at(path, files)]
+
+
+def _with_parts(sources: dict[str, tuple[Source, ...]]) -> dict[str, tuple[Source, ...]]:
+    """A file that holds several volumes may stand in several columns, each of which names its own."""
+    counts = Counter(own[0].file.path for own in sources.values() if own and FORMATS[own[0].format].parts)
+    return {
+        column: (replace(own[0], part=column),) if own and counts[own[0].file.path] > 1 else own
+        for column, own in sources.items()
+    }
+
+
+def _absence(cell: str, column: str, table: str, line: int) -> Fault:
+    if is_scan(cell, pictures=True):
+        cause = (
+            f"This file, or its link's target, does not exist. Line {line} of {table} names it as {column}."
+        )
+        return Fault(locate(cell, table), cause, "Mend the path, which is relative to the table.")
+    cause = f"Its {column} cell is {repr(cell) if cell else 'empty'}."
+    return Fault(
+        f"{table}, line {line}", cause, "Write the path of a scan there, or of a DICOM series' folder."
+    )

@@ -1,0 +1,181 @@
+"""Which split each case is in. It follows from names alone, so a faulty case moves no other."""
+
+import hashlib
+import math
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from fractions import Fraction
+
+from voxelbeam.errors import DataError, Fault, plural, some
+from voxelbeam.manifest import Notice, notice
+from voxelbeam.recipe import Recipe
+from voxelbeam.sources.split_files import read_splits
+from voxelbeam.transforms.case import Case
+
+Cutoffs = tuple[tuple[str, str], ...]
+"""Pairs of a hash and a split, rising: a new subject joins the first whose hash is not below its own."""
+
+_LAST_HASH = "f" * 64
+
+
+@dataclass(frozen=True)
+class EarlierSplits:
+    """How a dataset that is appended to was split."""
+
+    subjects: Mapping[str, str]
+    cutoffs: Cutoffs
+    cases: Mapping[str, tuple[str, str]] = field(default_factory=dict)
+    """Each case's subject and split."""
+
+
+@dataclass(frozen=True)
+class Assignment:
+    cases: list[Case]
+    cutoffs: Cutoffs = ()
+    notices: list[Notice] = field(default_factory=list)
+
+
+def assign_splits(cases: Sequence[Case], recipe: Recipe, earlier: EarlierSplits | None = None) -> Assignment:
+    notices: list[Notice] = []
+    cases = _with_subjects(cases, recipe, notices)
+    if recipe.fit_from:
+        return Assignment([replace(case, split="test") for case in cases], ((_LAST_HASH, "test"),), notices)
+    held = earlier.cases if earlier else {}
+    cases = _with_held_splits(_with_given_splits(cases, recipe, notices), held, notices)
+
+    given: dict[str, set[str]] = defaultdict(set)
+    for case in cases:
+        given[case.subject] |= {case.split} - {""}
+    for subject in given.keys() & (earlier.subjects.keys() if earlier else ()):
+        given[subject].add(earlier.subjects[subject] if earlier else "")
+    free = sorted(
+        (subject for subject, splits in given.items() if not splits), key=lambda s: _hash(recipe, s)
+    )
+    if earlier:
+        cutoffs = earlier.cutoffs
+    else:
+        has_validation = any("validation" in splits for splits in given.values())
+        cutoffs = _cutoffs([_hash(recipe, subject) for subject in free], recipe, has_validation)
+    for subject in free:
+        rank = _hash(recipe, subject)
+        given[subject] = {split for _, split in [pair for pair in cutoffs if rank <= pair[0]][:1]}
+
+    if moved := [c.case_id for c in cases if not c.split and c.labels and given[c.subject] == {"test"}]:
+        message = "Some labelled cases are in the test split, because another case of their subject is."
+        notices.append(notice("subject_in_test", message, moved))
+    settled = [
+        _settled(case, {case.split} if case.case_id in held else given[case.subject]) for case in cases
+    ]
+    splits = {**(earlier.subjects if earlier else {}), **{case.subject: case.split for case in settled}}
+    return Assignment(settled, cutoffs, notices + _alike_across_splits(splits))
+
+
+def _alike_across_splits(splits: Mapping[str, str]) -> list[Notice]:
+    """`splits` is by subject. A spreadsheet turns 007 into 7, and one patient so becomes two."""
+    spellings: dict[str, list[str]] = defaultdict(list)
+    for subject in splits:
+        spellings[re.sub(r"(?<!\d)0+(?=\d)", "", subject.casefold())].append(subject)
+    alike = sorted(
+        " and ".join(sorted(names))
+        for names in spellings.values()
+        if len({splits[name] for name in names}) > 1
+    )
+    message = (
+        "Some subjects in different splits differ only in letter case or leading zeros. If they are one patient, "
+        "spell them alike."
+    )
+    return [notice("subjects_alike", f"{message} They are: {some(alike)}.")] if alike else []
+
+
+def _hash(recipe: Recipe, subject: str) -> str:
+    return hashlib.sha256(f"{recipe.seed}:{subject}".encode()).hexdigest()
+
+
+def _with_subjects(cases: Sequence[Case], recipe: Recipe, notices: list[Notice]) -> list[Case]:
+    if not recipe.subject:
+        return [replace(case, subject=case.subject or case.case_id) for case in cases]
+    found = {case.case_id: (match := re.search(recipe.subject, case.case_id)) and match[1] for case in cases}
+    if unmatched := [case_id for case_id, subject in found.items() if not subject]:
+        message = f"--subject {recipe.subject} does not match some cases. Each is a subject of its own."
+        notices.append(notice("subject_unmatched", message, unmatched))
+    return [replace(case, subject=found[case.case_id] or case.case_id) for case in cases]
+
+
+def _with_given_splits(cases: Sequence[Case], recipe: Recipe, notices: list[Notice]) -> list[Case]:
+    """The splits file wins over `--unlabelled`, and that over the source."""
+    listed, unused = read_splits(recipe.splits, recipe.folds) if recipe.splits else ({}, [])
+    if unused:
+        message = f"Only the case and the split are read from {recipe.splits}, and not {some(unused, 20)}."
+        notices.append(notice("splits_columns", message))
+    result = []
+    for case in cases:
+        split = "" if recipe.folds and case.split != "test" else case.split
+        if case.no_label and recipe.unlabelled == "test":
+            split = "test"
+        result.append(replace(case, split=listed.get(case.case_id, split)))
+
+    if unknown := sorted(listed.keys() - {case.case_id for case in cases}):
+        if len(unknown) == len(listed):
+            raise DataError(
+                f"{recipe.splits} names none of the cases: it has {some(unknown, 3)}, "
+                f"and the source has {some((case.case_id for case in cases), 3)}."
+            )
+        notices.append(
+            notice("splits_unknown", f"{recipe.splits} names cases that the source lacks.", unknown)
+        )
+    if listed and not recipe.folds and (left := [case.case_id for case in result if not case.split]):
+        message = f"{recipe.splits} leaves some cases out. They follow their subject, or go to train."
+        notices.append(notice("splits_unlisted", message, left))
+    return result
+
+
+def _with_held_splits(
+    cases: Sequence[Case], held: Mapping[str, tuple[str, str]], notices: list[Notice]
+) -> list[Case]:
+    """A case that the dataset holds stays in its shard, whatever the source now says."""
+    known = [case for case in cases if case.case_id in held]
+    if moved := [case.case_id for case in known if case.split not in ("", held[case.case_id][1])]:
+        message = "Some cases that the dataset holds are now given another split. They stay where they are"
+        notices.append(notice("known_split", f"{message}: to move them, use --overwrite.", moved))
+    if renamed := [case.case_id for case in known if case.subject != held[case.case_id][0]]:
+        message = "Some cases that the dataset holds now have another subject, who may so be in two splits"
+        notices.append(notice("known_subject", f"{message}. To split anew, use --overwrite.", renamed))
+    return [replace(case, split=held[case.case_id][1]) if case.case_id in held else case for case in cases]
+
+
+def _cutoffs(hashes: Sequence[str], recipe: Recipe, has_validation: bool) -> Cutoffs:
+    count = len(hashes)
+    if recipe.folds:
+        if recipe.splits:
+            return ()
+        if count < recipe.folds:
+            raise DataError(
+                f"--folds {recipe.folds} needs as many subjects, and there are {count}. Lower it."
+            )
+        ends = [hashes[count * (fold + 1) // recipe.folds - 1] for fold in range(recipe.folds - 1)]
+        return tuple((end, f"fold{fold}") for fold, end in enumerate([*ends, _LAST_HASH]))
+    # As a ratio again, since in floats 0.29 × 100 rounds down to 28.
+    share = Fraction(recipe.validation or 0).limit_denominator(10**9)
+    held_out = max(math.floor(share * count), int(count > 1))
+    if not share or not held_out or has_validation or recipe.splits:
+        return ((_LAST_HASH, "train"),)
+    return ((hashes[held_out - 1], "validation"), (_LAST_HASH, "train"))
+
+
+def _settled(case: Case, splits: set[str]) -> Case:
+    faults = list(case.faults)
+    if len(splits) > 1:
+        cause = (
+            f"Its subject {case.subject} is put in {plural(len(splits), 'split')}: {some(sorted(splits))}."
+        )
+        faults.append(Fault(case.place, cause, "Keep all of a subject's cases in one split."))
+    elif not splits:
+        faults.append(
+            Fault(case.place, "The splits file puts it in no fold.", "List it there, or take it out.")
+        )
+    split = case.split or min(splits, default="train")
+    if case.no_label and split != "test":
+        faults.append(case.no_label)
+    return replace(case, split=split, faults=tuple(faults))

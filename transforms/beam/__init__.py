@@ -1,1 +1,0 @@
-"""The DoFns, CombineFns and composite PTransforms, which only wire the steps up."""
