@@ -2,12 +2,10 @@
 
 import glob
 from collections.abc import Sequence
-from dataclasses import replace
 
-from voxelbeam.errors import Fault, UsageError
+from voxelbeam.errors import UsageError
 from voxelbeam.pipelines.inheritance import PLACEHOLDER, Inheritance
 from voxelbeam.recipe import Recipe
-from voxelbeam.sources.collection import missing_label
 from voxelbeam.transforms.case import Case
 from voxelbeam.transforms.formats import names_structures
 
@@ -36,25 +34,3 @@ def with_label_options(cases: Sequence[Case], asked: Recipe, inheritance: Inheri
             "These labels hold values, and name no structures for --classes to pick. Use --label-map."
         )
     return recipe.model_copy(update={"classes": None})
-
-
-def with_labels_agreed(cases: Sequence[Case], inheritance: Inheritance) -> list[Case]:
-    """A loader gives a label for every record or for none, so only test cases may differ from the rest."""
-    held_splits = {split for _, split in inheritance.splits.cases.values()} if inheritance.splits else set()
-    if held_splits - {"test"} and not inheritance.inherited.labels:
-        return [_refused_label(case) if case.labels else case for case in cases]
-    if not inheritance.inherited.labels and not any(case.labels for case in cases):
-        return list(cases)
-    cause = "It has no label, and the dataset's other cases have."
-    return [
-        case
-        if case.labels or case.no_label or case.faults
-        else replace(case, no_label=missing_label(case.place, cause))
-        for case in cases
-    ]
-
-
-def _refused_label(case: Case) -> Case:
-    remedy = "Append it with --truth none, or build all cases again with --overwrite."
-    fault = Fault(case.labels[0].file.path, "It has a label, and the dataset's cases have none.", remedy)
-    return replace(case, faults=(*case.faults, fault))

@@ -17,7 +17,7 @@ from voxelbeam.pipelines.run import Run
 from voxelbeam.pipelines.watcher import Watcher
 from voxelbeam.recipe import Recipe
 from voxelbeam.records import MAX_PAYLOAD_BYTES
-from voxelbeam.sources.collection import wants_labels
+from voxelbeam.sources.labels import wants_labels
 from voxelbeam.storage import Buffer, Stored
 from voxelbeam.transforms.formats.legacy.brain_records import encode_brain
 from voxelbeam.transforms.formats.legacy.prepro import PREPRO, Prepro

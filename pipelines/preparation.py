@@ -14,11 +14,12 @@ from voxelbeam.pipelines.inheritance import (
     check_classes,
     unnamed_classes,
 )
-from voxelbeam.pipelines.label_checks import has_structures, with_label_options, with_labels_agreed
+from voxelbeam.pipelines.label_checks import has_structures, with_label_options
 from voxelbeam.recipe import OPTIONS, Recipe, flag
 from voxelbeam.sources import layouts
-from voxelbeam.sources.collection import Collection, wants_labels
+from voxelbeam.sources.collection import Collection
 from voxelbeam.sources.file_map import FileMap, map_here
+from voxelbeam.sources.labels import named_truth, with_labels_agreed
 from voxelbeam.sources.listing import Listing
 from voxelbeam.sources.splits import assign_splits
 from voxelbeam.sources.targets import attach_targets
@@ -64,7 +65,9 @@ def prepare(
     check_classes(collection, recipe, inherited)
     notices += unnamed_classes(collection, asked, inherited)
 
-    assignment = assign_splits(with_labels_agreed(collection.cases, inheritance), recipe, inheritance.splits)
+    held_splits = {split for _, split in inheritance.splits.cases.values()} if inheritance.splits else set()
+    cases = with_labels_agreed(collection.cases, held_splits, bool(inherited.labels))
+    assignment = assign_splits(cases, recipe, inheritance.splits)
     targeted = attach_targets(assignment.cases, collection, recipe, inherited.targets)
     notices += [*assignment.notices, *targeted.notices, *_changed_targets(targeted.cases, inheritance.held)]
     cases, unchanged = _identified(targeted.cases, inheritance.held)
@@ -112,7 +115,7 @@ def _with_defaults(
 def _check_applicable(recipe: Recipe, collection: Collection) -> None:
     if recipe.metadata and not recipe.targets:
         raise UsageError("--metadata needs --targets, which names the columns to take from it.")
-    if collection.kind == "images" and recipe.layout == "auto" and recipe.truth and wants_labels(recipe):
+    if collection.kind == "images" and recipe.layout == "auto" and named_truth(recipe):
         raise UsageError(
             f"--truth {recipe.truth} names no folder or ending of masks that are named after their pictures. "
             "List each picture and its mask in a table, as PNG, TIFF, BMP or JPEG. Without masks, leave it out."

@@ -1,16 +1,117 @@
-"""What layouts do alike with the files that they have found for a case."""
+"""From the files that a layout has found to cases. What is missing, doubled or unwanted is settled here alone."""
 
 import posixpath
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from voxelbeam.errors import Fault, some
-from voxelbeam.sources.collection import SECOND_FORMATS
-from voxelbeam.sources.listing import ScanFile, pick
+from voxelbeam.recipe import Recipe
+from voxelbeam.sources.collection import Collection
+from voxelbeam.sources.labels import missing_label, wants_labels
+from voxelbeam.sources.listing import ScanFile
 from voxelbeam.sources.names import folded
 from voxelbeam.transforms.case import Case, Source
 from voxelbeam.transforms.formats import names_structures
+
+UNWANTED_LABELS = "labels, which --truth none leaves out"
+UNWANTED_CHANNELS = "channels that --modalities does not name"
+SECOND_FORMATS = "files in a second format, beside the one that is read"
+
+
+class Role(NamedTuple):
+    """An image or a label, with the files that could be it. There is at least one."""
+
+    name: str
+    candidates: Sequence[ScanFile]
+    if_several: str = "Keep one of them."
+    """The remedy, should their formats not decide."""
+
+
+class Missing(NamedTuple):
+    """Stands for an image or a label that no file was found for."""
+
+    place: str
+    """Where it was looked for. For a label it may be empty, which means the case's first image."""
+    cause: str
+    remedy: str = "Add it."
+
+
+@dataclass(frozen=True, slots=True)
+class CaseFiles:
+    """What a layout has found of one case. It lists the labels even under `--truth none`."""
+
+    case_id: str
+    images: Sequence[Role | Missing]
+    """One for each channel, or one file that holds them all."""
+    labels: Sequence[Role] | Missing = ()
+    """One of class values, or one for each file of structures. Empty if the source has no place for any."""
+    subject: str = ""
+    split: str = ""
+    faults: Sequence[Fault] = ()
+    spare: Sequence[ScanFile] = ()
+    """Its scans that may be channels which nobody has asked for."""
+    left_out: Mapping[str, str] | None = None
+    """As `Collection.left_out`."""
+    suffix: str = ""
+    """The one that is preferred, where the source says."""
+
+
+def make_cases(found: Iterable[CaseFiles], channels: Sequence[str], recipe: Recipe) -> Collection:
+    """The cases, and the reason for each of their files that is passed over."""
+    collection = Collection([], tuple(channels))
+    for files in found:
+        faults: list[Fault] = []
+        images = []
+        for image in files.images:
+            if isinstance(image, Missing):
+                faults.append(Fault(*image))
+            else:
+                images += _one_of(
+                    image, best_format(image.candidates, collection.left_out, files.suffix), faults
+                )
+        faults += files.faults
+
+        labels, no_label, unwanted = [], None, []
+        if not wants_labels(recipe):
+            unwanted = [scan for role in labels_of(files) for scan in role.candidates]
+        elif not isinstance(files.labels, Missing):
+            labels = _labels(files.labels, collection.left_out, files.suffix, faults)
+        elif place := files.labels.place or (images[0].file.path if images else ""):
+            no_label = missing_label(place, files.labels.cause, files.labels.remedy)
+
+        if len(channels) > 1 and [image.channels for image in images] == [1] and not faults:
+            images = [replace(images[0], channels=len(channels), take=tuple(range(len(channels))))]
+        case = Case(
+            files.case_id,
+            tuple(images),
+            tuple(labels),
+            files.subject,
+            files.split,
+            faults=tuple(faults),
+            no_label=no_label,
+        )
+        collection.cases.append(case)
+        collection.left_out.update(files.left_out or {})
+        collection.extras.update(reasons_for(files.spare, UNWANTED_CHANNELS, but=case))
+        collection.extras.update(reasons_for(unwanted, UNWANTED_LABELS, but=case))
+    return collection
+
+
+def labels_of(files: CaseFiles) -> Sequence[Role]:
+    return () if isinstance(files.labels, Missing) else files.labels
+
+
+def as_label(candidates: Sequence[ScanFile], *, are_rivals: bool = True) -> list[Role]:
+    """`CaseFiles.labels`, of files that may be one label in several formats, or else that are each to be read."""
+    groups = [candidates] if are_rivals else [[scan] for scan in candidates]
+    return [Role("the label", group) for group in groups if group]
+
+
+def as_masks(scans: Sequence[ScanFile]) -> list[ScanFile]:
+    """The files of a folder of masks, each as the structure that its name gives. Previews are passed over."""
+    return [scan.as_mask(scan.stem) for scan in [scan for scan in scans if not scan.is_picture] or scans]
 
 
 def reasons_for(scans: Iterable[ScanFile], reason: str, but: Case | None = None) -> dict[str, str]:
@@ -37,26 +138,30 @@ def best_format(candidates: Sequence[ScanFile], left_out: dict[str, str], suffix
     return [scan for scan in candidates if rank(scan) == best]
 
 
-def pick_labels(candidates: Sequence[ScanFile], faults: list[Fault]) -> tuple[Source, ...]:
-    """One label of class values, or any number that name their structures. Faults are added to `faults`."""
-    if len(candidates) > 1 and all(names_structures(scan.source) for scan in candidates):
-        return tuple(source for scan in candidates if (source := pick([scan], "the label", faults)))
-    label = pick(candidates, "the label", faults)
-    return (label,) if label else ()
+def _one_of(role: Role, candidates: Sequence[ScanFile], faults: list[Fault]) -> list[Source]:
+    """The only one of the `candidates`, or else nothing and a fault, which is added to `faults`."""
+    if len(candidates) > 1:
+        cause = f"There are {len(candidates)} candidates for {role.name}: {some(scan.name for scan in candidates)}."
+        faults.append(Fault(candidates[0].folder, cause, role.if_several))
+    elif candidates[0].fault:
+        faults.append(candidates[0].fault)
+    else:
+        return [candidates[0].source]
+    return []
 
 
-def as_masks(scans: Sequence[ScanFile]) -> list[ScanFile]:
-    """The files of a folder of masks, each as the structure that its name gives. Previews are passed over."""
-    masks = [scan for scan in scans if not scan.is_picture] or scans
-    return [
-        scan
-        if names_structures(scan.source)
-        else replace(scan, source=replace(scan.source, structure=scan.stem))
-        for scan in masks
-    ]
+def _labels(
+    roles: Sequence[Role], left_out: dict[str, str], suffix: str, faults: list[Fault]
+) -> list[Source]:
+    """One label of class values, or any number that name their structures."""
+    scans = [scan for role in roles for scan in best_format(role.candidates, left_out, suffix)]
+    groups = [[scan] for scan in scans] if all(names_structures(scan.source) for scan in scans) else [scans]
+    labels = [label for group in groups for label in _one_of(roles[0], group, faults)]
+    faults += _twice_named(labels)
+    return labels
 
 
-def twice_named(labels: Sequence[Source]) -> list[Fault]:
+def _twice_named(labels: Sequence[Source]) -> list[Fault]:
     """A fault for each structure that two of a case's masks are named after."""
     paths = defaultdict(list)
     for label in labels:

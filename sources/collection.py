@@ -4,17 +4,12 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Literal, NamedTuple, Protocol
 
-from voxelbeam.errors import Fault
-from voxelbeam.manifest import LeftOut, Method, Notice, notice
+from voxelbeam.manifest import LeftOut, Method, Notice
 from voxelbeam.recipe import Recipe
 from voxelbeam.sources.listing import Listing
 from voxelbeam.sources.tables import Table
 from voxelbeam.transforms.case import Case
 from voxelbeam.transforms.scan.settings import Classes
-
-UNWANTED_LABELS = "labels, which --truth none leaves out"
-UNWANTED_CHANNELS = "channels that --modalities does not name"
-SECOND_FORMATS = "files in a second format, beside the one that is read"
 
 
 class LayoutFit(IntEnum):
@@ -87,21 +82,3 @@ class Layout(Protocol):
 
     def collect(self, listing: Listing, recipe: Recipe) -> Collection:
         """The cases in `listing`. Whatever they do not use is accounted for by the caller."""
-
-
-def wants_labels(recipe: Recipe) -> bool:
-    """Whether `recipe` lacks `--truth none`."""
-    return (recipe.truth or "").strip().lower() != "none"
-
-
-def missing_label(place: str, cause: str, remedy: str = "Add it.") -> Fault:
-    """The fault of a case at `place` that has no label, with the ways to do without one."""
-    return Fault(place, cause, f"{remedy} For cases without labels, use --unlabelled test or --truth none.")
-
-
-def idle_truth(recipe: Recipe, source_of_labels: str) -> tuple[Notice, ...]:
-    """A warning, where `--truth` names something and the labels are `source_of_labels` all the same."""
-    if not recipe.truth or not wants_labels(recipe) or recipe.fit_from:
-        return ()
-    message = f"--truth {recipe.truth} names nothing in this source. The labels are {source_of_labels}."
-    return (notice("truth_unused", message),)

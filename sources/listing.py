@@ -8,17 +8,17 @@ import sys
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from operator import attrgetter
 from typing import Any, TypeVar, cast
 
 from voxelbeam import storage
-from voxelbeam.errors import BadFile, DataError, Fault, some
+from voxelbeam.errors import BadFile, DataError, Fault
 from voxelbeam.manifest import MANIFEST, Manifest
 from voxelbeam.sources.file_map import FileMap, map_here
 from voxelbeam.storage import Entry, common_folder
 from voxelbeam.transforms.case import Source
-from voxelbeam.transforms.formats import FORMATS, split_suffix
+from voxelbeam.transforms.formats import FORMATS, names_structures, split_suffix
 from voxelbeam.transforms.formats.scan import FindFile
 
 T = TypeVar("T")
@@ -65,6 +65,14 @@ class ScanFile:
     def is_segmentation(self) -> bool:
         """Whether its suffix marks it as a label, as `.seg.nrrd` does."""
         return self.suffix.startswith(".seg")
+
+    def read_as(self, **facts: Any) -> "ScanFile":
+        """The same files, with other `facts` in their `Source`, such as the part that is meant."""
+        return replace(self, source=replace(self.source, **facts))
+
+    def as_mask(self, structure: str) -> "ScanFile":
+        """As the mask of `structure`, unless it names its structures itself."""
+        return self if names_structures(self.source) else self.read_as(structure=structure)
 
 
 @dataclass(frozen=True)
@@ -213,20 +221,6 @@ def series_at(folder: str, files: Sequence[Entry]) -> ScanFile:
     """The DICOM `files` of `folder` as one scan, named as the folder is."""
     above, name = posixpath.split(folder)
     return ScanFile(above, "", Source(files[0], "dicom", others=tuple(files[1:])), folder_stem=name)
-
-
-def pick(candidates: Sequence[ScanFile], role: str, faults: list[Fault]) -> Source | None:
-    """The one file for a role, if there is any. Two are a fault, which is added to `faults`."""
-    if len(candidates) > 1:
-        cause = (
-            f"There are {len(candidates)} candidates for {role}: {some(scan.name for scan in candidates)}."
-        )
-        faults.append(Fault(candidates[0].folder, cause, "Keep one of them."))
-    elif candidates and candidates[0].fault:
-        faults.append(candidates[0].fault)
-    else:
-        return candidates[0].source if candidates else None
-    return None
 
 
 def locate(written: str, beside: str) -> str:

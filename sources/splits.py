@@ -11,6 +11,7 @@ from fractions import Fraction
 from voxelbeam.errors import DataError, Fault, plural, some
 from voxelbeam.manifest import Notice, notice
 from voxelbeam.recipe import Recipe
+from voxelbeam.sources.labels import label_faults, split_if_unlabelled
 from voxelbeam.sources.split_files import read_splits
 from voxelbeam.transforms.case import Case
 
@@ -112,8 +113,7 @@ def _with_given_splits(cases: Sequence[Case], recipe: Recipe, notices: list[Noti
     result = []
     for case in cases:
         split = "" if recipe.folds and case.split != "test" else case.split
-        if case.no_label and recipe.unlabelled == "test":
-            split = "test"
+        split = split_if_unlabelled(case, recipe) or split
         result.append(replace(case, split=listed.get(case.case_id, split)))
 
     if unknown := sorted(listed.keys() - {case.case_id for case in cases}):
@@ -176,6 +176,4 @@ def _settled(case: Case, splits: set[str]) -> Case:
             Fault(case.place, "The splits file puts it in no fold.", "List it there, or take it out.")
         )
     split = case.split or min(splits, default="train")
-    if case.no_label and split != "test":
-        faults.append(case.no_label)
-    return replace(case, split=split, faults=tuple(faults))
+    return replace(case, split=split, faults=(*faults, *label_faults(case, split)))

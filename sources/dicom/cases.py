@@ -1,5 +1,6 @@
 """From indexed volumes and labels to cases: one for each volume or, with `--modalities`, for each study."""
 
+import posixpath
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -8,9 +9,12 @@ from dataclasses import dataclass, field
 from voxelbeam.errors import DataError, Fault, UsageError, plural, some
 from voxelbeam.manifest import Method, Notice, notice
 from voxelbeam.recipe import Recipe
-from voxelbeam.sources.collection import UNWANTED_LABELS, Collection, missing_label, wants_labels
+from voxelbeam.sources.cases import UNWANTED_LABELS, CaseFiles, Missing, Role, as_label, make_cases
+from voxelbeam.sources.collection import Collection
 from voxelbeam.sources.dicom.index_table import edited_columns
 from voxelbeam.sources.dicom.selection import ChosenSeries
+from voxelbeam.sources.labels import wants_labels
+from voxelbeam.sources.listing import ScanFile
 from voxelbeam.sources.tables import Table
 from voxelbeam.transforms.case import Case
 from voxelbeam.transforms.formats.dicom.scans import source_of
@@ -30,6 +34,8 @@ class _Draft:
     faults: list[Fault] = field(default_factory=list)
     labels: list[Item] = field(default_factory=list)
     drawn_on: Item | None = None
+    missing: dict[int, Missing] = field(default_factory=dict)
+    """The channels that its study lacks, by their number."""
 
 
 def cases_of(chosen: ChosenSeries, recipe: Recipe) -> Collection:
@@ -50,7 +56,7 @@ def cases_of(chosen: ChosenSeries, recipe: Recipe) -> Collection:
     unowned = [label for label in labels if label.fault and not catalogue.owners[label.id].ids]
     ruined = [*(item for item in catalogue.items if item.kind == "damaged"), *unowned]
     drafts += [_Draft(item.id, item.subject, [item]) for item in ruined]
-    needs_labels = wants_labels(recipe) and bool(labels or recipe.classes or recipe.truth)
+    expects_labels = bool(labels or recipe.classes or recipe.truth)
     taken = {item.id: item for draft in drafts for item in (*draft.channels, *draft.labels)}
     used = {file.path for item in taken.values() for file in item.files}
     left_out = dict(catalogue.left_out)
@@ -65,7 +71,11 @@ def cases_of(chosen: ChosenSeries, recipe: Recipe) -> Collection:
     message = (
         "Some cases' channels have different frames of reference, so their positions may not correspond."
     )
-    sound = [draft for draft in drafts if not draft.faults and draft.channels[0].kind == "volume"]
+    sound = [
+        draft
+        for draft in drafts
+        if not (draft.faults or draft.missing) and draft.channels[0].kind == "volume"
+    ]
     modalities = tuple(
         frozenset(draft.channels[index].modality for draft in sound) for index in range(len(channels))
     )
@@ -93,8 +103,9 @@ def cases_of(chosen: ChosenSeries, recipe: Recipe) -> Collection:
         unused[table.path] += [
             heading for heading in table.headings.values() if heading.lower() not in targets
         ]
+    found = (_case_files(draft, chosen, expects_labels, spare[draft.subject]) for draft in drafts)
     return Collection(
-        [_case(draft, chosen, needs_labels, spare[draft.subject]) for draft in drafts],
+        list(map(_without_files_if_faulty, make_cases(found, channels, recipe).cases)),
         channels,
         methods=tuple(ct_method if held == {"CT"} else None for held in modalities),
         modalities=modalities,
@@ -174,7 +185,7 @@ def _studies(volumes: Sequence[Item], names: Sequence[str]) -> Iterator[_Draft]:
         by_study[volume.study_id].append(volume)
     for study_id, study in by_study.items():
         draft = _Draft(study_id, study[0].subject, [])
-        for name in names:
+        for number, name in enumerate(names):
             picked = [one for one in study if _has_modality(one, name)] or [
                 one for one in study if _says(one, name)
             ]
@@ -192,7 +203,10 @@ def _studies(volumes: Sequence[Item], names: Sequence[str]) -> Iterator[_Draft]:
             remedy = (
                 f"Name each channel by its Modality or by a word that only its description has. Or: {_CHOOSE}"
             )
-            draft.faults.append(Fault((picked or study)[0].files[0].path, cause, remedy))
+            if picked:
+                draft.faults.append(Fault(picked[0].files[0].path, cause, remedy))
+            else:
+                draft.missing[number] = Missing(study[0].files[0].path, cause, remedy)
         yield draft
 
 
@@ -250,7 +264,7 @@ def _shared_names(labels: Sequence[Item]) -> list[Fault]:
     return []
 
 
-def _case(draft: _Draft, chosen: ChosenSeries, needs_labels: bool, spare: Sequence[str]) -> Case:
+def _case_files(draft: _Draft, chosen: ChosenSeries, expects_labels: bool, spare: Sequence[str]) -> CaseFiles:
     """`spare` describes the subject's labels that no case takes."""
     items = (*draft.channels, *draft.labels)
     faults = [*draft.faults, *(item.fault for item in items if item.fault)]
@@ -260,23 +274,29 @@ def _case(draft: _Draft, chosen: ChosenSeries, needs_labels: bool, spare: Sequen
             Fault(items[0].files[0].path, f"Its rows name the splits {some(splits)}.", "Give it one.")
         )
     if faults:
-        return Case(draft.case_id, subject=draft.subject, faults=tuple(faults))
-    images = tuple(map(source_of, draft.channels))
+        return CaseFiles(draft.case_id, list(draft.missing.values()), subject=draft.subject, faults=faults)
+    images: list[Role | Missing] = [Role("the image", [_scan(volume)]) for volume in draft.channels]
+    for number, missing in draft.missing.items():
+        images.insert(number, missing)
     cause, remedy = "No SEG or RTSTRUCT belongs to it.", f"Add one. Or: {_CHOOSE}"
     if spare:
         cause += f" Its subject has {some(spare, 2)}."
         remedy = (
             "Check --truth and --modalities, or name this volume under belongs_to in voxelbeam index's table."
         )
-    unlabelled = missing_label(images[0].file.path, cause, remedy)
-    return Case(
-        draft.case_id,
-        images,
-        tuple(source_of(label, draft.drawn_on.stack if draft.drawn_on else None) for label in draft.labels),
-        subject=draft.subject,
-        split=splits[0] if splits else "",
-        no_label=unlabelled if needs_labels and not draft.labels else None,
-    )
+    scans = [_scan(label, draft.drawn_on) for label in draft.labels]
+    labels = Missing("", cause, remedy) if expects_labels and not scans else as_label(scans, are_rivals=False)
+    return CaseFiles(draft.case_id, images, labels, draft.subject, splits[0] if splits else "")
+
+
+def _scan(item: Item, drawn_on: Item | None = None) -> ScanFile:
+    source = source_of(item, drawn_on.stack if drawn_on else None)
+    return ScanFile(posixpath.dirname(source.file.path), "", source, folder_stem=item.id)
+
+
+def _without_files_if_faulty(case: Case) -> Case:
+    """That is how a skipped study counts in a fingerprint."""
+    return Case(case.case_id, subject=case.subject, faults=case.faults) if case.faults else case
 
 
 def _why_left_out(item: Item, chosen: ChosenSeries, recipe: Recipe) -> str:

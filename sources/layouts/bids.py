@@ -7,21 +7,13 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from voxelbeam.errors import Fault, UsageError, some
+from voxelbeam.errors import UsageError, some
 from voxelbeam.recipe import Recipe
-from voxelbeam.sources.cases import best_format, pick_labels, twice_named
-from voxelbeam.sources.collection import (
-    UNWANTED_CHANNELS,
-    Collection,
-    LayoutFit,
-    Sign,
-    missing_label,
-    wants_labels,
-)
-from voxelbeam.sources.listing import Listing, ScanFile, ancestors, pick
+from voxelbeam.sources.cases import UNWANTED_CHANNELS, CaseFiles, Missing, Role, best_format, make_cases
+from voxelbeam.sources.collection import Collection, LayoutFit, Sign
+from voxelbeam.sources.labels import wants_labels
+from voxelbeam.sources.listing import Listing, ScanFile, ancestors
 from voxelbeam.sources.tables import Table, read_table
-from voxelbeam.transforms.case import Case
-from voxelbeam.transforms.formats import names_structures
 
 LOOKS_FOR = "dataset_description.json beside sub-*/ folders, with labels under derivatives/"
 _CASE_ENTITIES = ("sub-", "ses-", "sample-", "chunk-")
@@ -69,17 +61,22 @@ def collect(listing: Listing, recipe: Recipe) -> Collection:
     subjects = {case_id.partition("_")[0] for case_id in images}
     others = (file.scan.path for file in derived if file.case_id.partition("_")[0] in subjects)
     extras = dict.fromkeys(others, "derivatives that --truth does not name")
-    cases = []
+    found = []
     for case_id, files in images.items():
-        has_any = any(file.has(name) for file in files for name in channels)
+        if any(file.has(name) for file in files for name in channels):
+            found.append(case_id)
+            continue
         for file in files:
-            if has_any or not _is_channel(file):
-                extras[file.scan.path] = UNWANTED_CHANNELS
-            else:
+            if _is_channel(file):
                 left_out[file.scan.path] = "sessions or samples with none of the channels"
-        if has_any:
-            own = _of_channels(labels.pop(case_id, {}), channels, suffixes)
-            cases.append(_case(case_id, files, own, as_structures, channels, recipe, left_out))
+            else:
+                extras[file.scan.path] = UNWANTED_CHANNELS
+
+    def case_files(case_id: str) -> CaseFiles:
+        own = _of_channels(labels.pop(case_id, {}), channels, suffixes)
+        return _case_files(case_id, images[case_id], own, as_structures, channels)
+
+    collection = make_cases(map(case_files, found), channels, recipe)
     orphans = (file for by_name in labels.values() for files in by_name.values() for file in files)
     left_out |= {file.scan.path: "labels of sessions or samples without images" for file in orphans}
     for root in _roots(listing):
@@ -88,11 +85,10 @@ def collect(listing: Listing, recipe: Recipe) -> Collection:
     extras |= dict.fromkeys((entry.path for entry in listing.ending(".bval", ".bvec", ".tsv.gz")), "sidecars")
     tables = tuple(_tables(listing)) if recipe.targets else ()
     corrections = ("A BIDS dataset is now read as one: a case is a session or a sample.",)
-    return Collection(
-        cases,
-        channels,
-        left_out=left_out,
-        extras=extras,
+    return replace(
+        collection,
+        left_out=collection.left_out | left_out,
+        extras=collection.extras | extras,
         tables=tables,
         unused_columns={table.path: _unused_columns(table, recipe) for table in tables},
         corrections=corrections,
@@ -207,46 +203,33 @@ def _of_channels(
     }
 
 
-def _case(
+def _case_files(
     case_id: str,
     files: Sequence[_File],
     labels: dict[str, list[_File]],
     as_structures: bool,
     channels: Sequence[str],
-    recipe: Recipe,
-    left_out: dict[str, str],
-) -> Case:
-    faults: list[Fault] = []
-    images, folder = [], files[0].scan.folder
-    for channel in channels:
-        candidates = best_format([file.scan for file in files if file.has(channel)], left_out)
-        if not candidates:
-            cause = f"It has no {channel} file. It has {some((file.scan.name for file in files), 8)}."
-            faults.append(Fault(folder, cause, "Add it. To do without it, use --modalities."))
-        elif source := pick(candidates, channel, faults):
-            images.append(source)
-        elif len(candidates) > 1:
-            example = next("_".join(file.words) for file in files if file.scan == candidates[0])
-            faults[-1] = replace(
-                faults[-1], remedy=f"Name one by its entities, as in --modalities {example}."
-            )
-    scans = []
-    for name, own in labels.items():
-        for scan in best_format([file.scan for file in own], left_out):
-            is_mask = as_structures and not names_structures(scan.source)
-            scans.append(replace(scan, source=replace(scan.source, structure=name)) if is_mask else scan)
-    sources = pick_labels(scans, faults)
-    no_label = None
-    if wants_labels(recipe) and not scans:
-        no_label = missing_label(folder, "There is no label for it under derivatives/.")
-    return Case(
+) -> CaseFiles:
+    roles = [
+        Role("the label", [file.scan.as_mask(name) if as_structures else file.scan for file in own])
+        for name, own in labels.items()
+    ]
+    return CaseFiles(
         case_id,
-        tuple(images),
-        sources,
+        [_image(channel, files) for channel in channels],
+        roles or Missing(files[0].scan.folder, "There is no label for it under derivatives/."),
         subject=case_id.partition("_")[0],
-        faults=(*faults, *twice_named(sources)),
-        no_label=no_label,
+        spare=[file.scan for file in files],
     )
+
+
+def _image(channel: str, files: Sequence[_File]) -> Role | Missing:
+    words = {file.scan: "_".join(file.words) for file in files if file.has(channel)}
+    if not words:
+        cause = f"It has no {channel} file. It has {some((file.scan.name for file in files), 8)}."
+        return Missing(files[0].scan.folder, cause, "Add it. To do without it, use --modalities.")
+    example = words[best_format(list(words), {})[0]]
+    return Role(channel, list(words), f"Name one by its entities, as in --modalities {example}.")
 
 
 def _tables(listing: Listing) -> Iterator[Table]:

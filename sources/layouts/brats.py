@@ -7,7 +7,8 @@ from enum import Enum
 
 from voxelbeam.errors import DataError, UsageError, some
 from voxelbeam.recipe import Recipe
-from voxelbeam.sources.collection import Collection, LayoutFit, Sign, wants_labels
+from voxelbeam.sources.collection import Collection, LayoutFit, Sign
+from voxelbeam.sources.labels import wants_labels
 from voxelbeam.sources.layouts import folders
 from voxelbeam.sources.layouts.folders import NEWER_NAMES, CaseFolder, could_be_brats
 from voxelbeam.sources.listing import Listing

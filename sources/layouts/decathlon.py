@@ -9,21 +9,12 @@ from voxelbeam import storage
 from voxelbeam.errors import Fault, UsageError, some
 from voxelbeam.manifest import Method, Notice, notice
 from voxelbeam.recipe import Recipe
-from voxelbeam.sources.cases import best_format, pick_labels, reasons_for
-from voxelbeam.sources.collection import (
-    UNWANTED_CHANNELS,
-    UNWANTED_LABELS,
-    Collection,
-    LayoutFit,
-    Sign,
-    idle_truth,
-    missing_label,
-    wants_labels,
-)
+from voxelbeam.sources.cases import CaseFiles, Missing, Role, as_label, make_cases, reasons_for
+from voxelbeam.sources.collection import Collection, LayoutFit, Sign
+from voxelbeam.sources.labels import idle_truth, named_truth, needs_label, wants_labels
 from voxelbeam.sources.layouts.dataset_json import DatasetJson, ListedCase, lists_cases, read_task
-from voxelbeam.sources.listing import Listing, ScanFile, look_up, look_up_scans, pick
+from voxelbeam.sources.listing import Listing, ScanFile, look_up, look_up_scans
 from voxelbeam.sources.names import CHANNEL_FILE, distinct_names
-from voxelbeam.transforms.case import Case, Source
 from voxelbeam.transforms.formats import split_suffix
 from voxelbeam.transforms.scan.settings import Classes
 
@@ -36,7 +27,7 @@ _WHOLE = -1
 
 
 @dataclass
-class _CaseFiles:
+class _TaskCase:
     name: str
     split: str
     place: str
@@ -62,21 +53,19 @@ def collect(listing: Listing, recipe: Recipe) -> Collection:
     channels = tuple(first.channels[number] for number in take)
     ignore_label = None if first.ignore_label in (recipe.label_map or {}) else first.ignore_label
     names = {v: name for v, name in first.labels.items() if v not in (ignore_label, recipe.ignore_label)}
-    collection = Collection(
-        [],
+    found_by_task = [
+        (task, by_list, list(_listed(task, recipe) if by_list else _in_folders(task, listing, recipe)))
+        for task, by_list in zip(tasks, map(_is_by_list, tasks), strict=True)
+    ]
+    collection = make_cases(
+        (_case_files(files, task, take) for task, _, found in found_by_task for files in found),
         channels,
-        Classes(names, at_least=max(names, default=-1) + 1),
-        normalize="case",
-        methods=tuple(_METHODS.get(name.lower()) for name in channels),
-        ignore_label=ignore_label,
-        read=tuple(task.path for task in tasks),
+        recipe,
     )
+    methods = tuple(_METHODS.get(name.lower()) for name in channels)
     notices: list[Notice] = []
     corrections = []
-    for task in tasks:
-        by_list = _is_by_list(task)
-        found = list(_listed(task, recipe) if by_list else _in_folders(task, listing, recipe))
-        collection.cases.extend(_case(files, task, take, recipe, collection) for files in found)
+    for task, by_list, found in found_by_task:
         notices += _notices(task, found, by_list, recipe)
         if by_list:
             corrections.append("The files that dataset.json lists are now the cases, with their splits.")
@@ -92,11 +81,20 @@ def collect(listing: Listing, recipe: Recipe) -> Collection:
             )
     if ignore_label is not None:
         corrections.append('The label "ignore" of dataset.json is now no class.')
-    if any(collection.methods):
+    if any(methods):
         corrections.append("nnU-Net's channel names, such as noNorm, now choose the normalisation.")
     if any(source.format not in ("nifti", "hdf5") for case in collection.cases for source in case.sources):
         corrections.append("A task's cases are now read in every format.")
-    return replace(collection, notices=tuple(notices), corrections=tuple(dict.fromkeys(corrections)))
+    return replace(
+        collection,
+        classes=Classes(names, at_least=max(names, default=-1) + 1),
+        normalize="case",
+        methods=methods,
+        ignore_label=ignore_label,
+        notices=tuple(notices),
+        read=tuple(task.path for task in tasks),
+        corrections=tuple(dict.fromkeys(corrections)),
+    )
 
 
 def _descriptions(listing: Listing) -> list[Sign]:
@@ -149,7 +147,7 @@ def _is_by_list(task: DatasetJson) -> bool:
     return bool(look_up(path for path in foreign if not storage.is_remote(path)))
 
 
-def _listed(task: DatasetJson, recipe: Recipe) -> Iterator[_CaseFiles]:
+def _listed(task: DatasetJson, recipe: Recipe) -> Iterator[_TaskCase]:
     def spellings(path: str) -> list[str]:
         """nnU-Net's first version lists x.nii.gz for x_0000.nii.gz, x_0001.nii.gz, …"""
         start = posixpath.join(posixpath.dirname(path), _stem(path))
@@ -170,16 +168,15 @@ def _listed(task: DatasetJson, recipe: Recipe) -> Iterator[_CaseFiles]:
         is_numbered = len(images) > 1
         numbered = zip(range(len(images)) if is_numbered else [_WHOLE], images, strict=True)
         cause = f"This file does not exist, or is in no format that is read. {task.path} lists it."
-        needs_label = wants_labels(recipe) and case.split != "test" and recipe.unlabelled != "test"
         faults = [
             Fault(path, cause, "Mend the path, which is relative to dataset.json.")
-            for path in (*images, case.label if needs_label else None)
+            for path in (*images, case.label if needs_label(recipe, case.split) else None)
             if path and path not in scans
         ]
         if is_numbered and len(images) != len(task.channels):
             cause = f"It lists {len(images)} images for {name}, and names {len(task.channels)} channels."
             faults.append(Fault(task.path, cause, "List one image for each channel."))
-        yield _CaseFiles(
+        yield _TaskCase(
             name,
             case.split,
             posixpath.dirname(images[0]),
@@ -200,10 +197,10 @@ def _listed_name(case: ListedCase) -> str:
 def _label_folder(task: DatasetJson, listing: Listing, recipe: Recipe) -> str | None:
     """The folder that `--truth` names in place of labelsTr/."""
     folder = storage.join(task.root, (recipe.truth or "").strip(" /"))
-    return folder if recipe.truth and wants_labels(recipe) and folder in listing.by_folder else None
+    return folder if named_truth(recipe) and folder in listing.by_folder else None
 
 
-def _in_folders(task: DatasetJson, listing: Listing, recipe: Recipe) -> Iterator[_CaseFiles]:
+def _in_folders(task: DatasetJson, listing: Listing, recipe: Recipe) -> Iterator[_TaskCase]:
     for split, part in _PARTS.items():
         image_folder, label_folder = (storage.join(task.root, kind + part) for kind in ("images", "labels"))
         label_folder = (None if split else _label_folder(task, listing, recipe)) or label_folder
@@ -225,7 +222,7 @@ def _in_folders(task: DatasetJson, listing: Listing, recipe: Recipe) -> Iterator
             announced = []  # The test set is often left out of a download.
         for name in dict.fromkeys([*images, *(labels if wants_labels(recipe) else ()), *announced]):
             own = dict(images.get(name, {}))
-            yield _CaseFiles(name, split, image_folder, label_folder, is_numbered, own, labels.get(name, []))
+            yield _TaskCase(name, split, image_folder, label_folder, is_numbered, own, labels.get(name, []))
 
 
 def _are_numbered(stems: set[str], names: list[str], labels: set[str]) -> bool:
@@ -254,54 +251,38 @@ def _without_previews(
     return images, [scan for scan in labels if not scan.is_picture or scan.stem in named]
 
 
-def _case(
-    files: _CaseFiles, task: DatasetJson, take: tuple[int, ...], recipe: Recipe, into: Collection
-) -> Case:
-    """The files that it passes over are added `into` the collection's."""
-    faults = list(files.faults)
-    sources = [] if faults else list(_images(files, task, take, faults, into))
-    candidates = best_format(files.labels, into.left_out, task.file_ending)
-    no_label = None
-    if not wants_labels(recipe):
-        into.extras.update(reasons_for(candidates, UNWANTED_LABELS))
-        candidates = []
-    elif not candidates and sources:
-        no_label = missing_label(sources[0].file.path, f"There is no label for it in {files.label_place}.")
-    labels = pick_labels(candidates, faults)
-    return Case(
-        files.name, tuple(sources), labels, split=files.split, faults=tuple(faults), no_label=no_label
-    )
-
-
-def _images(
-    files: _CaseFiles, task: DatasetJson, take: tuple[int, ...], faults: list[Fault], into: Collection
-) -> Iterator[Source]:
+def _case_files(files: _TaskCase, task: DatasetJson, take: tuple[int, ...]) -> CaseFiles:
+    labels = as_label(files.labels) or Missing("", f"There is no label for it in {files.label_place}.")
+    found = CaseFiles(files.name, (), labels, split=files.split, faults=files.faults, suffix=task.file_ending)
+    if files.faults:
+        return found
     count = len(task.channels)
     # In nnU-Net, one RGB picture may hold the channels 0, 1 and 2.
     is_rgb = count > 1 and list(files.images) == [0] and files.images[0][0].is_picture
     is_one_file = is_rgb or not files.is_numbered
     wanted = (0,) if is_rgb else take if files.is_numbered else (_WHOLE,)
-    for number in wanted:
-        if number not in files.images:
-            name = files.name if number == _WHOLE else f"{files.name}_{number:04} ({task.channels[number]})"
-            there = some(scan.name for scans in files.images.values() for scan in scans) or "no file"
-            cause = f"The image {name} is missing. The case has {there} there."
-            faults.append(Fault(files.place, cause, "Add it."))
-        elif source := pick(
-            best_format(files.images[number], into.left_out, task.file_ending), "an image", faults
-        ):
-            yield replace(source, channels=count, take=take) if is_one_file else source
-    for number in files.images.keys() - set(wanted):
-        if 0 <= number < count:
-            into.extras.update(reasons_for(files.images[number], UNWANTED_CHANNELS))
-        else:
-            into.left_out.update(
-                reasons_for(files.images[number], "channels that dataset.json does not name")
+
+    def image(number: int) -> Role | Missing:
+        if scans := files.images.get(number):
+            return Role(
+                "an image", [s.read_as(channels=count, take=take) for s in scans] if is_one_file else scans
             )
+        name = files.name if number == _WHOLE else f"{files.name}_{number:04} ({task.channels[number]})"
+        there = some(scan.name for scans in files.images.values() for scan in scans) or "no file"
+        return Missing(files.place, f"The image {name} is missing. The case has {there} there.")
+
+    others = [(number, scan) for number, own in files.images.items() if number not in wanted for scan in own]
+    unnamed = (scan for number, scan in others if not 0 <= number < count)
+    return replace(
+        found,
+        images=list(map(image, wanted)),
+        spare=[scan for number, scan in others if 0 <= number < count],
+        left_out=reasons_for(unnamed, "channels that dataset.json does not name"),
+    )
 
 
 def _notices(
-    task: DatasetJson, found: Sequence[_CaseFiles], by_list: bool, recipe: Recipe
+    task: DatasetJson, found: Sequence[_TaskCase], by_list: bool, recipe: Recipe
 ) -> Iterator[Notice]:
     counts = Counter(files.split for files in found)
     sentences = list(task.unread)

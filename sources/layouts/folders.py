@@ -7,19 +7,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
-from voxelbeam.errors import Fault, some
+from voxelbeam.errors import some
 from voxelbeam.recipe import Recipe
-from voxelbeam.sources.cases import as_masks, best_format, pick_labels, reasons_for, twice_named
-from voxelbeam.sources.collection import (
-    UNWANTED_CHANNELS,
-    UNWANTED_LABELS,
-    Collection,
-    LayoutFit,
-    Sign,
-    missing_label,
-    wants_labels,
-)
-from voxelbeam.sources.listing import Listing, ScanFile, ancestors, pick, series_at
+from voxelbeam.sources.cases import CaseFiles, Missing, Role, as_label, as_masks, make_cases, reasons_for
+from voxelbeam.sources.collection import Collection, LayoutFit, Sign
+from voxelbeam.sources.labels import named_truth, wants_labels
+from voxelbeam.sources.listing import Listing, ScanFile, ancestors, series_at
 from voxelbeam.sources.names import LABEL_WORD, folded, patient_notices
 from voxelbeam.transforms.case import Case
 
@@ -61,9 +54,8 @@ def recognise(listing: Listing, recipe: Recipe) -> Sign | None:
             if wants_labels(recipe) and truth in found.roles:
                 return Sign(found.folder)
             if _LABEL_FOLDER.fullmatch(posixpath.basename(found.folder)):
-                return Sign(
-                    found.folder, LayoutFit.PARTIAL
-                )  # A labels/ beside images/, whose files are named alike.
+                # A labels/ beside images/, whose files are named alike.
+                return Sign(found.folder, LayoutFit.PARTIAL)
             sign = sign or Sign(found.folder, LayoutFit.PARTIAL if wants_labels(recipe) else LayoutFit.CLEAR)
     return sign
 
@@ -77,18 +69,15 @@ def gather(
     listing: Listing, recipe: Recipe, found: Iterable[CaseFolder], corrections: tuple[str, ...] = ()
 ) -> Collection:
     """The collection of the cases that were `found`, with no classes declared."""
-    cases, folders = [], []
-    left_out: dict[str, str] = {}
-    extras: dict[str, str] = {}
-    for item in found:
-        cases.append(_case(item, recipe, left_out))
-        left_out |= item.left_out
-        folders.append(item.folder)
-        if item.case_id != posixpath.basename(item.folder) or item.folder in listing.roots:
-            unused = (scan for scans in item.words().values() for scan in scans if _has_prefix(scan, item))
-            extras |= reasons_for(unused, UNWANTED_CHANNELS, but=cases[-1])
-        if not wants_labels(recipe):
-            extras |= reasons_for(item.roles.get(truth_of(recipe), ()), UNWANTED_LABELS, but=cases[-1])
+    folders = []
+
+    def noted() -> Iterator[CaseFiles]:
+        for item in found:
+            folders.append(item.folder)
+            yield _case_files(item, listing, recipe)
+
+    collection = make_cases(noted(), modalities_of(recipe), recipe)
+    cases = collection.cases
     if any(source.format != "nifti" for case in cases for source in case.sources):
         corrections += ("A case's folder is now read in every format, and not only in NIfTI.",)
     # Where a folder holds many cases by their prefixes, it is itself what they share.
@@ -101,14 +90,7 @@ def gather(
         cases = [replace(case, case_id=name) for case, name in zip(cases, names, strict=True)]
     untied = [home for case, home in zip(cases, homes, strict=True) if not case.subject]
     notices = tuple(patient_notices(listing, recipe, untied))
-    return Collection(
-        cases,
-        modalities_of(recipe),
-        left_out=left_out,
-        extras=extras,
-        notices=notices,
-        corrections=corrections,
-    )
+    return replace(collection, cases=cases, notices=notices, corrections=corrections)
 
 
 def _asks_for_folder(recipe: Recipe, cases: Iterable[Case]) -> bool:
@@ -122,7 +104,7 @@ def modalities_of(recipe: Recipe) -> tuple[str, ...]:
 
 
 def truth_of(recipe: Recipe) -> str:
-    return (recipe.truth or "seg").strip().lower() if wants_labels(recipe) else "seg"
+    return (named_truth(recipe) or "seg").strip().lower()
 
 
 def could_be_brats(recipe: Recipe) -> bool:
@@ -162,7 +144,7 @@ class _Finder:
         self._pattern = re.compile(rf"(?:(.*?)[-_. ]+)??({roles})", re.IGNORECASE | re.DOTALL)
         self._apart: dict[tuple[str, str], list[ScanFile]] = defaultdict(list)
         """The scans in the folders that `--truth` names, by the folder above and their own name."""
-        for folder, scans in listing.by_folder.items() if recipe.truth and wants_labels(recipe) else ():
+        for folder, scans in listing.by_folder.items() if named_truth(recipe) else ():
             above, name = posixpath.split(folder)
             for scan in scans if name.lower() == self.truth else ():
                 self._apart[above, folded(scan.stem)].append(scan)
@@ -278,41 +260,36 @@ def _has_prefix(scan: ScanFile, found: CaseFolder) -> bool:
     return bool(re.fullmatch(r"[-_. ]+[^\W\d_][^\W_]*", folded(scan.stem).removeprefix(folded(found.prefix))))
 
 
-def _case(found: CaseFolder, recipe: Recipe, left_out: dict[str, str]) -> Case:
-    faults: list[Fault] = []
-    images = []
-    for modality in modalities_of(recipe):
-        if modality not in found.roles:
-            cause, remedy = _absence(found, modality)
-            faults.append(Fault(found.folder, cause, f"{remedy} To do without it, use --modalities."))
-        elif source := pick(best_format(found.roles[modality], left_out), modality, faults):
-            images.append(source)
-    candidates = found.roles.get(truth_of(recipe), []) if wants_labels(recipe) else []
-    is_folder = any(scan.folder != found.folder for scan in candidates)
-    labels = pick_labels(candidates if is_folder else best_format(candidates, left_out), faults)
-    no_label = None
-    if wants_labels(recipe) and not candidates:
-        no_label = missing_label(found.folder, *_absence(found, truth_of(recipe)))
+def _case_files(found: CaseFolder, listing: Listing, recipe: Recipe) -> CaseFiles:
+    images = [
+        Role(name, found.roles[name])
+        if name in found.roles
+        else _absence(found, name, " To do without it, use --modalities.")
+        for name in modalities_of(recipe)
+    ]
+    labels = found.roles.get(truth_of(recipe), [])
+    are_beside = all(scan.folder == found.folder for scan in labels)
+    has_own_folder = found.case_id == posixpath.basename(found.folder) and found.folder not in listing.roots
     visit = _VISIT.fullmatch(found.case_id)
-    return Case(
+    return CaseFiles(
         found.case_id,
-        tuple(images),
-        labels,
+        images,
+        as_label(labels, are_rivals=are_beside) or _absence(found, truth_of(recipe)),
         subject=visit[1] if visit else "",
-        faults=(*faults, *twice_named(labels)),
-        no_label=no_label,
+        spare=() if has_own_folder else [scan for scan in found.neighbours if _has_prefix(scan, found)],
+        left_out=found.left_out,
     )
 
 
-def _absence(found: CaseFolder, role: str) -> tuple[str, str]:
-    """The cause and the remedy for a missing file."""
+def _absence(found: CaseFolder, role: str, or_else: str = "") -> Missing:
     cause = (
         f"It has no {role} file. It has {some((scan.name for scan in found.neighbours), 8) or 'no scans'}."
     )
     used = [scan for scans in found.roles.values() for scan in scans]
     spare = {re.split(r"[-_. ]", s.stem.lower())[-1]: s for s in found.neighbours if s not in used}
     likely = difflib.get_close_matches(role, [word for word in spare if word not in OTHER_NAME], n=1)
-    if not likely:
-        return cause, "Add it."
-    scan = spare[likely[0]]
-    return cause, f"If {scan.name} is that file, rename it to {found.case_id}_{role}{scan.suffix}."
+    remedy = "Add it."
+    if likely:
+        scan = spare[likely[0]]
+        remedy = f"If {scan.name} is that file, rename it to {found.case_id}_{role}{scan.suffix}."
+    return Missing(found.folder, cause, remedy + or_else)

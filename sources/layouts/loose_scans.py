@@ -2,14 +2,15 @@
 
 import posixpath
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 
-from voxelbeam.errors import BadFile, Fault, UsageError, some
+from voxelbeam.errors import BadFile, UsageError, some
 from voxelbeam.recipe import Recipe
-from voxelbeam.sources.collection import Collection, missing_label, wants_labels
+from voxelbeam.sources.cases import CaseFiles, Missing, Role, as_label, labels_of, make_cases
+from voxelbeam.sources.labels import needs_label, wants_labels
 from voxelbeam.sources.listing import Listing, ScanFile
 from voxelbeam.sources.names import CHANNEL_FILE
 from voxelbeam.transforms.case import Case, Source
@@ -29,27 +30,25 @@ def first_with_parts(listing: Listing, recipe: Recipe) -> ScanFile | None:
     return listing.once(("parts", recipe.modalities), search)
 
 
-def with_channels(collection: Collection, listing: Listing, recipe: Recipe, are_numbered: bool) -> Collection:
-    """`collection`, whose cases have one file each, with a source for each of its channels.
+def with_channels(
+    found: list[CaseFiles], channels: Sequence[str], listing: Listing, recipe: Recipe, are_numbered: bool
+) -> Iterable[CaseFiles]:
+    """The cases that were `found` with one image each, with an image for each channel where there are such.
 
-    They are the parts of a file, nnU-Net's files `x_0000`, `x_0001`, …, or the volumes of one file.
-    `are_numbered` says that the labels' names show the second.
+    They are the parts of a file, or nnU-Net's files `x_0000`, `x_0001`, …, which `are_numbered` says that the
+    labels' names show. Otherwise one file holds all channels.
     """
-    cases, channels = collection.cases, collection.channels
-    if first_with_parts(listing, recipe):
-        cases = [_of_parts(case, channels, recipe) for case in cases]
-    elif are_numbered or _are_numbered(cases, len(channels)):
-        _check_numbers(cases, len(channels))
-        cases = _joined(cases, channels)
-    take = tuple(range(len(channels)))
-    if len(channels) > 1:
-        cases = [
-            replace(case, images=(replace(case.images[0], channels=len(take), take=take),))
-            if len(case.images) == 1 and not case.faults
-            else case
-            for case in cases
-        ]
-    return replace(collection, cases=cases)
+    has_parts = first_with_parts(listing, recipe)
+    matches = (CHANNEL_FILE.fullmatch(files.case_id) for files in found)
+    if not (has_parts or are_numbered or all(match and int(match[2]) < len(channels) for match in matches)):
+        return found
+    alone = make_cases(found, channels[:1], recipe).cases  # Only the files that would be read can tell.
+    if has_parts:
+        return (_of_parts(files, case, channels, recipe) for files, case in zip(found, alone, strict=True))
+    if not are_numbered and any(case.labels for case in alone):
+        return found
+    _check_numbers(alone, len(channels))
+    return _joined(found, alone, channels, recipe)
 
 
 def _parts(source: Source) -> set[str]:
@@ -58,24 +57,22 @@ def _parts(source: Source) -> set[str]:
     return set()
 
 
-def _of_parts(case: Case, channels: Sequence[str], recipe: Recipe) -> Case:
-    if not case.images or not FORMATS[case.images[0].format].parts:
-        return case
-    file = case.images[0]
-    case = replace(case, images=tuple(replace(file, part=name) for name in channels))
+def _of_parts(files: CaseFiles, case: Case, channels: Sequence[str], recipe: Recipe) -> CaseFiles:
+    """`case` is what the `files` make as they are."""
+    (image,) = files.images
+    if not (isinstance(image, Role) and case.images and FORMATS[case.images[0].format].parts):
+        return files
+    images = [Role(image.name, [scan.read_as(part=name) for scan in image.candidates]) for name in channels]
     if case.labels or not wants_labels(recipe):
-        return case
+        return replace(files, images=images)
     truth = (recipe.truth or "label").strip()
+    labels: list[Role] | Missing = as_label([scan.read_as(part=truth) for scan in image.candidates])
     # Only a file that may go without a label is opened here. The survey finds any other that lacks one.
-    may_lack = case.split == "test" or recipe.unlabelled == "test" or recipe.fit_from
-    if may_lack and truth.lower() not in _parts(file):
-        return replace(case, no_label=missing_label(file.file.path, f"It has no dataset called {truth}."))
-    return replace(case, labels=(replace(file, part=truth),), no_label=None)
-
-
-def _are_numbered(cases: Sequence[Case], channels: int) -> bool:
-    matches = [CHANNEL_FILE.fullmatch(case.case_id) for case in cases]
-    return not any(case.labels for case in cases) and all(m and int(m[2]) < channels for m in matches)
+    if (recipe.fit_from or not needs_label(recipe, case.split)) and truth.lower() not in _parts(
+        case.images[0]
+    ):
+        labels = Missing("", f"It has no dataset called {truth}.")
+    return replace(files, images=images, labels=labels, faults=case.faults)
 
 
 def _check_numbers(cases: Sequence[Case], channels: int) -> None:
@@ -90,22 +87,24 @@ def _check_numbers(cases: Sequence[Case], channels: int) -> None:
             )
 
 
-def _joined(cases: Sequence[Case], channels: Sequence[str]) -> list[Case]:
-    groups: dict[str, dict[int, Case]] = defaultdict(dict)
-    for case in cases:
-        name, _, number = case.case_id.rpartition("_")
-        groups[name][int(number)] = case
+def _joined(
+    found: Sequence[CaseFiles], alone: Sequence[Case], channels: Sequence[str], recipe: Recipe
+) -> Iterator[CaseFiles]:
+    groups: dict[str, dict[int, CaseFiles]] = defaultdict(dict)
+    for files in found:
+        name, _, number = files.case_id.rpartition("_")
+        groups[name][int(number)] = files
     # One RGB picture may hold all channels.
-    is_one_file = all(len(group) == 1 and 0 in group for group in groups.values()) and all(
-        FORMATS[source.format].is_picture for case in cases for source in case.images
+    is_one_file = all(list(group) == [0] for group in groups.values()) and all(
+        FORMATS[source.format].is_picture for case in alone for source in case.images
     )
-    joined = []
+    places = {case.case_id: case.place for case in alone}
     for name, group in groups.items():
-        first, members = group[min(group)], [group[number] for number in sorted(group)]
-        faults = [fault for case in members for fault in case.faults]
+        first, *_ = members = [group[number] for number in sorted(group)]
+        images = [image for files in members for image in files.images]
         if not is_one_file and (lacking := [n for n in range(len(channels)) if n not in group]):
             cause = f"The image {some(f'{name}_{n:04} ({channels[n]})' for n in lacking)} is missing."
-            faults.append(Fault(posixpath.dirname(first.place), cause, "Add it."))
-        images = tuple(source for case in members for source in case.images)
-        joined.append(replace(first, case_id=name, images=images, faults=tuple(faults)))
-    return joined
+            images.append(Missing(posixpath.dirname(places[first.case_id]), cause))
+        # Only the first channel's label is read. Those that nobody wants are all accounted for as such.
+        unwanted = [] if wants_labels(recipe) else [role for files in members for role in labels_of(files)]
+        yield replace(first, case_id=name, images=images, labels=unwanted or first.labels)

@@ -2,13 +2,15 @@
 
 import re
 from collections import defaultdict
+from dataclasses import replace
 
-from voxelbeam.errors import Fault, UsageError
+from voxelbeam.errors import UsageError
 from voxelbeam.recipe import Recipe
-from voxelbeam.sources.collection import UNWANTED_LABELS, Collection, idle_truth, missing_label, wants_labels
-from voxelbeam.sources.listing import Listing, ScanFile, pick
+from voxelbeam.sources.cases import CaseFiles, Missing, Role, as_label, make_cases
+from voxelbeam.sources.collection import Collection
+from voxelbeam.sources.labels import idle_truth
+from voxelbeam.sources.listing import Listing, ScanFile
 from voxelbeam.sources.split_files import split_named
-from voxelbeam.transforms.case import Case
 from voxelbeam.transforms.scan.settings import Classes
 
 LOOKS_FOR = "HDF5 pairs <case>.im and <case>.seg"
@@ -35,42 +37,33 @@ def collect(listing: Listing, recipe: Recipe) -> Collection:
             pairs[volume.folder, volume.stem][volume.suffix[1:]].append(volume)
     # A folder of labels alone holds predictions, such as `restore` writes.
     folders = {folder for (folder, _), files in pairs.items() if "im" in files}
-    cases = [_case(name, files, recipe) for (folder, name), files in pairs.items() if folder in folders]
-    left_out, extras = {}, {}
-    for (folder, _), files in pairs.items():
-        for label in files["seg"]:
-            if folder not in folders:
-                left_out[label.path] = "labels in a folder without images"
-            elif not wants_labels(recipe):
-                extras[label.path] = UNWANTED_LABELS
-    return Collection(
-        cases,
-        recipe.modalities or ("image",),
-        Classes(mask_names=MASKS),
+    found = (_case_files(name, files) for (folder, name), files in pairs.items() if folder in folders)
+    apart = (
+        label.path for (folder, _), files in pairs.items() if folder not in folders for label in files["seg"]
+    )
+    return replace(
+        make_cases(found, recipe.modalities or ("image",), recipe),
+        classes=Classes(mask_names=MASKS),
         notices=() if (recipe.truth or "").lower() == "seg" else idle_truth(recipe, "the .seg files"),
-        left_out={path: why for path, why in left_out.items() if not path.startswith(listing.datasets)},
-        extras=extras,
+        left_out={
+            path: "labels in a folder without images"
+            for path in apart
+            if not path.startswith(listing.datasets)
+        },
     )
 
 
-def _case(name: str, files: dict[str, list[ScanFile]], recipe: Recipe) -> Case:
-    faults: list[Fault] = []
-    image = pick(files["im"], "the image", faults)
-    label = pick(files["seg"], "the label", faults) if wants_labels(recipe) else None
-    no_label = None
-    if not files["im"]:
-        faults.append(
-            Fault(files["seg"][0].path, f"There is no {name}.im beside it.", "Add it, or remove this.")
-        )
-    elif wants_labels(recipe) and not files["seg"]:
-        no_label = missing_label(files["im"][0].path, f"There is no {name}.seg beside it.")
-    prefix, underscore, _ = name.partition("_")
-    return Case(
+def _case_files(name: str, files: dict[str, list[ScanFile]]) -> CaseFiles:
+    images, labels = files["im"], files["seg"]
+    place, (prefix, underscore, _) = (images or labels)[0].path, name.partition("_")
+    return CaseFiles(
         name,
-        (image,) if image else (),
-        (label,) if label else (),
+        [
+            Role("the image", images)
+            if images
+            else Missing(place, f"There is no {name}.im beside it.", "Add it, or remove this.")
+        ],
+        as_label(labels) or Missing(place, f"There is no {name}.seg beside it."),
         subject=re.sub(r"_V\d+$", "", name, flags=re.IGNORECASE),
         split=(split_named(prefix) if underscore else None) or "",
-        faults=tuple(faults),
-        no_label=no_label,
     )

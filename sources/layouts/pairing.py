@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from voxelbeam.recipe import Recipe
 from voxelbeam.sources.cases import as_masks
-from voxelbeam.sources.collection import wants_labels
+from voxelbeam.sources.labels import named_truth
 from voxelbeam.sources.listing import Listing, ScanFile, ancestors, series_at
 from voxelbeam.sources.names import LABEL_WORD, folded, folders_to, suggested_split, suggests_labels
 from voxelbeam.sources.split_files import split_named
@@ -32,10 +32,10 @@ class _Words:
     """What marks a folder or a file as an image's or a label's. `--truth` takes the place of the label's words."""
 
     def __init__(self, recipe: Recipe) -> None:
-        label = LABEL_WORD
-        self.truth = folded(recipe.truth or "").strip() if wants_labels(recipe) else ""
-        if recipe.truth and wants_labels(recipe):
-            truth = re.escape(recipe.truth.strip())
+        label, named = LABEL_WORD, named_truth(recipe)
+        self.truth = folded(named).strip()
+        if named:
+            truth = re.escape(named.strip())
             label = f"(?:{truth}|{LABEL_WORD})" if recipe.fit_from else f"(?:{truth})"
         self.image_folder, self.label_folder = map(self._folder, (_IMAGE_WORD, label))
         self.image_file, self.label_file, self.any_label = map(self._file, (_IMAGE_WORD, label, LABEL_WORD))

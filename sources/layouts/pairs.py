@@ -6,24 +6,16 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from voxelbeam.errors import Fault, UsageError, some
+from voxelbeam.errors import UsageError, some
 from voxelbeam.manifest import Notice
 from voxelbeam.recipe import Recipe
-from voxelbeam.sources.cases import best_format, pick_labels, reasons_for, twice_named
-from voxelbeam.sources.collection import (
-    UNWANTED_LABELS,
-    Collection,
-    LayoutFit,
-    Sign,
-    missing_label,
-    wants_labels,
-)
-from voxelbeam.sources.layouts import loose_scans
+from voxelbeam.sources.cases import CaseFiles, Missing, Role, as_label, best_format, make_cases, reasons_for
+from voxelbeam.sources.collection import Collection, LayoutFit, Sign
+from voxelbeam.sources.labels import wants_labels
+from voxelbeam.sources.layouts.loose_scans import first_with_parts, with_channels
 from voxelbeam.sources.layouts.pairing import NUMBERED_LABEL, SIDE, Key, Pair, Pairing
-from voxelbeam.sources.listing import Listing, ScanFile, pick
+from voxelbeam.sources.listing import Listing, ScanFile
 from voxelbeam.sources.names import distinct_names, folded, shared_folders, split_of, suggested_split
-from voxelbeam.transforms.case import Case
-from voxelbeam.transforms.formats import names_structures
 
 LOOKS_FOR = (
     "images/ beside labels/ or masks/; x beside x_gt, x_seg, x_mask or x_label; HDF5 files of image and label; "
@@ -39,7 +31,7 @@ def recognise(listing: Listing, recipe: Recipe) -> Sign | None:
         telling = pair.images if has_loose_dicom else (*pair.images, *pair.labels)
         if recipe.layout == "pairs" or not all(scan.is_dicom for scan in telling):
             return Sign(pair.images[0].path, LayoutFit.DICOM if has_loose_dicom else LayoutFit.PAIRED)
-    if holder := loose_scans.first_with_parts(listing, recipe):
+    if holder := first_with_parts(listing, recipe):
         return Sign(holder.path, LayoutFit.PAIRED)
     if pairing.pairs and (not wants_labels(recipe) or recipe.fit_from or recipe.layout == "pairs"):
         return Sign(next(iter(pairing.pairs.values())).images[0].path, LayoutFit.LOOSE_SCANS)
@@ -65,7 +57,6 @@ def has_few_pairs(listing: Listing, recipe: Recipe) -> bool:
 
 def collect(listing: Listing, recipe: Recipe) -> Collection:
     pairing = _pairing(listing, recipe)
-    left_out: dict[str, str] = {}
     extras: dict[str, str] = {}
     pairs = dict(_wanted(pairing, extras))
     if pairing.has_several_masks and recipe.classes:
@@ -77,27 +68,28 @@ def collect(listing: Listing, recipe: Recipe) -> Collection:
     splits = {scope: _split(listing, scope, pair.images[0]) for (scope, _), pair in pairs.items()}
     if recipe.validation and "validation" not in splits.values():
         splits = {scope: split.replace("train", "") for scope, split in splits.items()}
-    cases = [
-        _case(name, pair, splits[scope], _subject(listing, first), recipe, left_out)
+    found = [
+        CaseFiles(
+            name, [Role("the image", pair.images)], _labels(pair), _subject(listing, first), splits[scope]
+        )
         for name, first, ((scope, _), pair) in zip(names, firsts, pairs.items(), strict=True)
     ]
+    channels = recipe.modalities or ("image",)
+    collection = make_cases(
+        with_channels(found, channels, listing, recipe, pairing.has_numbered_channels), channels, recipe
+    )
 
     has_pictures = any(scan.is_picture for scan in firsts)
     for scan in pairing.orphans:
         if has_pictures or not scan.is_picture:
-            left_out |= reasons_for([scan], "labels that no image is named after")
-    if not wants_labels(recipe):
-        extras |= reasons_for([scan for pair in pairing.labelled for scan in pair.labels], UNWANTED_LABELS)
+            collection.left_out.update(reasons_for([scan], "labels that no image is named after"))
     corrections = ("Pictures with masks are now scans with labels; --layout images builds them as before.",)
-    collection = Collection(
-        cases,
-        recipe.modalities or ("image",),
-        notices=tuple(_subject_notices(cases, recipe)),
-        left_out=left_out,
-        extras=extras,
+    return replace(
+        collection,
+        notices=tuple(_subject_notices(found, recipe)),
+        extras=extras | collection.extras,
         corrections=corrections if has_pictures else (),
     )
-    return loose_scans.with_channels(collection, listing, recipe, pairing.has_numbered_channels)
 
 
 def _pairing(listing: Listing, recipe: Recipe) -> Pairing:
@@ -124,39 +116,20 @@ def _wanted(pairing: Pairing, extras: dict[str, str]) -> Iterator[tuple[Key, Pai
 
 def _with_named_masks(pair: Pair) -> Pair:
     """With each label as the structure that its ending names, such as mask and mask_1."""
+    start = folded(pair.images[0].stem)
+    masks = [
+        scan.as_mask(folded(scan.stem).removeprefix(start).strip("-_. ") or "mask") for scan in pair.labels
+    ]
+    return Pair(pair.images, masks)
 
-    def named(scan: ScanFile) -> ScanFile:
-        ending = folded(scan.stem).removeprefix(folded(pair.images[0].stem)).strip("-_. ") or "mask"
-        return replace(scan, source=replace(scan.source, structure=ending))
 
-    return Pair(pair.images, [s if names_structures(s.source) else named(s) for s in pair.labels])
-
-
-def _case(name: str, pair: Pair, split: str, subject: str, recipe: Recipe, left_out: dict[str, str]) -> Case:
-    faults: list[Fault] = []
-    image = pick(best_format(pair.images, left_out), "the image", faults)
-    candidates = pair.labels if wants_labels(recipe) else []
-    if not any(scan.source.structure for scan in candidates):
-        candidates = best_format(candidates, left_out)
-    labels = pick_labels(candidates, faults)
-    if not labels and len(candidates) > 1:
-        remedy = "Name one's folder or ending with --truth, or keep only one."
-        if any(NUMBERED_LABEL.fullmatch(scan.stem) for scan in candidates):
-            remedy = (
-                "To merge each image's masks into one class, give --classes 'lesion=*'. Or keep only one."
-            )
-        faults[-1] = replace(faults[-1], remedy=remedy)
-    no_label = None
-    if wants_labels(recipe) and not candidates:
-        no_label = missing_label(pair.images[0].path, "No label is named after it.")
-    return Case(
-        name,
-        (image,) if image else (),
-        labels,
-        subject=subject,
-        split=split,
-        faults=(*faults, *twice_named(labels)),
-        no_label=no_label,
+def _labels(pair: Pair) -> list[Role] | Missing:
+    remedy = "Name one's folder or ending with --truth, or keep only one."
+    if any(NUMBERED_LABEL.fullmatch(scan.stem) for scan in best_format(pair.labels, {})):
+        remedy = "To merge each image's masks into one class, give --classes 'lesion=*'. Or keep only one."
+    roles = as_label(pair.labels, are_rivals=not any(scan.source.structure for scan in pair.labels))
+    return [role._replace(if_several=remedy) for role in roles] or Missing(
+        pair.images[0].path, "No label is named after it."
     )
 
 
@@ -191,7 +164,7 @@ def _refuse_channels_as_cases(images: Sequence[ScanFile]) -> None:
         )
 
 
-def _subject_notices(cases: Sequence[Case], recipe: Recipe) -> Iterator[Notice]:
+def _subject_notices(cases: Sequence[CaseFiles], recipe: Recipe) -> Iterator[Notice]:
     folders = Counter(
         case.case_id.rpartition("/")[0] for case in cases if not case.subject and not case.split
     )

@@ -5,14 +5,15 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import chain, islice
 
 from voxelbeam import storage
 from voxelbeam.errors import BadFile, Fault, UsageError, some
 from voxelbeam.recipe import Recipe
 from voxelbeam.sources.accounting import is_litter
-from voxelbeam.sources.cases import as_masks, pick_labels, twice_named
-from voxelbeam.sources.collection import Collection, LayoutFit, Sign, missing_label, wants_labels
+from voxelbeam.sources.cases import CaseFiles, Missing, Role, as_label, as_masks, make_cases
+from voxelbeam.sources.collection import Collection, LayoutFit, Sign
+from voxelbeam.sources.labels import named_truth, wants_labels
 from voxelbeam.sources.layouts.dicom import is_dicom, is_index
 from voxelbeam.sources.listing import (
     Listing,
@@ -21,14 +22,12 @@ from voxelbeam.sources.listing import (
     is_scan,
     locate,
     look_up_scans,
-    pick,
     scans_among,
     series_at,
 )
 from voxelbeam.sources.split_files import split_named
 from voxelbeam.sources.tables import TABLE_SUFFIXES, Table, plain, read_table
 from voxelbeam.text import read_rows
-from voxelbeam.transforms.case import Case, Source
 from voxelbeam.transforms.formats import FORMATS
 from voxelbeam.transforms.formats.dicom import SUFFIXES as DICOM_SUFFIXES
 
@@ -55,33 +54,40 @@ def recognise(listing: Listing, recipe: Recipe) -> Sign | None:
 
 
 def collect(listing: Listing, recipe: Recipe) -> Collection:
-    collection = Collection([])
+    channels: tuple[str, ...] = ()
+    tables, found_by_table = [], []
     corrections: list[str] = []
+    unused_columns: dict[str, list[str]] = {}
+    extras: dict[str, str] = {}
     for path, found in _tables(listing, recipe).items():
         if isinstance(found, BadFile):
             raise found
         table, truth = found.table, _label_column(found, recipe)
         own = _channel_columns(found, truth, recipe)
-        channels = collection.channels or own
-        if not own or set(channels) != set(own):
-            others = f", not {some(channels)}" if collection.channels else ""
+        if not own or set(channels or own) != set(own):
+            others = f", not {some(channels)}" if channels else ""
             cause = f"Its channel columns are {some(own) or 'missing'}{others}."
             raise BadFile(path, cause, "Give each channel a column of paths, or use --modalities.")
-        truth = truth if wants_labels(recipe) else None
-        collection.cases.extend(_cases(table, channels, truth))
+        channels, truth = channels or own, truth if wants_labels(recipe) else None
+        tables.append(table)
+        found_by_table.append(_case_files(table, channels, truth))
         unused = [
             name for name in table.columns if name not in (*_RESERVED, *channels, truth, *_targets(recipe))
         ]
-        collection.unused_columns[path] = [table.headings[name] for name in unused]
-        collection.unused_columns[path] += [f"column {place} (no heading)" for place in table.untitled]
+        unused_columns[path] = [table.headings[name] for name in unused]
+        unused_columns[path] += [f"column {place} (no heading)" for place in table.untitled]
         if path not in listing.roots:
-            collection.extras.update(_unused_files(table, [name for name in unused if name in found.paths]))
+            files = _scans_in(table, [name for name in unused if name in found.paths])
+            extras |= dict.fromkeys(files, "files of a table's unused columns")
         corrections += _corrections(found, channels, recipe)
-        collection = replace(
-            collection, channels=channels, read=(*collection.read, path), tables=(*collection.tables, table)
-        )
-    tables = collection.tables if recipe.targets else ()
-    return replace(collection, tables=tables, corrections=tuple(dict.fromkeys(corrections)))
+    return replace(
+        make_cases(chain.from_iterable(found_by_table), channels, recipe),
+        read=tuple(unused_columns),
+        extras=extras,
+        tables=tuple(tables) if recipe.targets else (),
+        unused_columns=unused_columns,
+        corrections=tuple(dict.fromkeys(corrections)),
+    )
 
 
 def _tables(listing: Listing, recipe: Recipe) -> dict[str, _CaseTable | BadFile]:
@@ -184,8 +190,8 @@ def _targets(recipe: Recipe) -> list[str]:
 
 def _label_column(found: _CaseTable, recipe: Recipe) -> str | None:
     table = found.table
-    if recipe.truth and wants_labels(recipe):
-        truth = recipe.truth.strip().lower()
+    if named := named_truth(recipe):
+        truth = named.strip().lower()
         if truth in table.columns or recipe.fit_from:  # New scans need none.
             return truth if truth in table.columns else None
         raise UsageError(f"{table.path} has no column {truth}. It has {some(table.columns, 20)}.")
@@ -230,44 +236,25 @@ def _scans_in(table: Table, columns: list[str]) -> dict[str, ScanFile]:
     return look_up_scans(paths, table.path)
 
 
-def _unused_files(table: Table, columns: list[str]) -> dict[str, str]:
-    scans = _scans_in(table, columns)
-    return dict.fromkeys(scans, "files of a table's unused columns")
-
-
-def _cases(table: Table, channels: tuple[str, ...], truth: str | None) -> Iterator[Case]:
+def _case_files(table: Table, channels: tuple[str, ...], truth: str | None) -> Iterator[CaseFiles]:
     columns = [*channels, truth] if truth else list(channels)
     scans = _scans_in(table, columns)
     for line, row in table.rows:
-        faults: list[Fault] = []
-        place = f"{table.path}, line {line}"
-        sources: dict[str, tuple[Source, ...]] = {}
-        for column in columns:
-            if column == truth and not row[column]:
-                continue
-            candidates = _named_by(row[column], table.path, scans, is_label=column == truth)
-            if not candidates:
-                faults.append(_absence(row[column], column, table.path, line))
-            elif column == truth:
-                sources[column] = pick_labels(candidates, faults)
-            elif source := pick(candidates, column, faults):
-                sources[column] = (source,)
-        sources = _with_parts(sources)
-        labels = sources.pop(truth, ()) if truth and truth not in channels else sources.get(truth or "", ())
-        split = split_named(row.get("split", "")) or ""
+        place, split = f"{table.path}, line {line}", split_named(row.get("split", "")) or ""
+        named = _with_parts(
+            {name: _named_by(row[name], table.path, scans, name == truth) for name in columns}
+        )
+        absent = {name: _absence(row[name], name, table.path, line) for name in columns if not named[name]}
+        labels: list[Role] | Missing = as_label(named[truth], are_rivals=False) if truth else []
+        faults = []
+        if truth and not row[truth]:
+            labels = Missing(place, f"Its {truth} cell is empty.")
+        elif truth in absent:  # A path that leads nowhere is a fault even of a case that needs no label.
+            faults.append(Fault(*absent[truth]))
         if row.get("split") and not split:
             faults.append(Fault(place, f"Its split is {row['split']!r}.", "Write train, validation or test."))
-        yield Case(
-            row[table.key],
-            tuple(own[0] for own in sources.values() if own),
-            labels,
-            subject=row.get("subject", ""),
-            split=split,
-            faults=(*faults, *twice_named(labels)),
-            no_label=missing_label(place, f"Its {truth} cell is empty.")
-            if truth and not row[truth]
-            else None,
-        )
+        images = [absent.get(name) or Role(name, named[name]) for name in channels]
+        yield CaseFiles(row[table.key], images, labels, row.get("subject", ""), split, faults)
 
 
 def _named_by(cell: str, table: str, scans: dict[str, ScanFile], is_label: bool) -> list[ScanFile]:
@@ -288,22 +275,22 @@ def _named_by(cell: str, table: str, scans: dict[str, ScanFile], is_label: bool)
     return [series_at(file.path, [file]) for file in files] if is_label else [series_at(path, files)]
 
 
-def _with_parts(sources: dict[str, tuple[Source, ...]]) -> dict[str, tuple[Source, ...]]:
+def _with_parts(named: dict[str, list[ScanFile]]) -> dict[str, list[ScanFile]]:
     """A file that holds several volumes may stand in several columns, each of which names its own."""
-    counts = Counter(own[0].file.path for own in sources.values() if own and FORMATS[own[0].format].parts)
+    counts = Counter(own[0].path for own in named.values() if own and FORMATS[own[0].source.format].parts)
     return {
-        column: (replace(own[0], part=column),) if own and counts[own[0].file.path] > 1 else own
-        for column, own in sources.items()
+        column: [own[0].read_as(part=column)] if own and counts[own[0].path] > 1 else own
+        for column, own in named.items()
     }
 
 
-def _absence(cell: str, column: str, table: str, line: int) -> Fault:
+def _absence(cell: str, column: str, table: str, line: int) -> Missing:
     if is_scan(cell, pictures=True):
         cause = (
             f"This file, or its link's target, does not exist. Line {line} of {table} names it as {column}."
         )
-        return Fault(locate(cell, table), cause, "Mend the path, which is relative to the table.")
+        return Missing(locate(cell, table), cause, "Mend the path, which is relative to the table.")
     cause = f"Its {column} cell is {repr(cell) if cell else 'empty'}."
-    return Fault(
+    return Missing(
         f"{table}, line {line}", cause, "Write the path of a scan there, or of a DICOM series' folder."
     )

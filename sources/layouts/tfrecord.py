@@ -2,18 +2,19 @@
 
 import posixpath
 import re
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 from itertools import islice
 
 from voxelbeam import storage
 from voxelbeam.errors import BadFile, Fault, UsageError, plural, some
 from voxelbeam.recipe import Recipe
 from voxelbeam.records import locate_example, locate_features
-from voxelbeam.sources.collection import Collection, LayoutFit, Sign, wants_labels
+from voxelbeam.sources.cases import CaseFiles, Role, as_label, make_cases
+from voxelbeam.sources.collection import Collection, LayoutFit, Sign
 from voxelbeam.sources.file_map import CachePaths, FileReader
 from voxelbeam.sources.layouts import images, oai
-from voxelbeam.sources.listing import Listing
+from voxelbeam.sources.listing import Listing, ScanFile
 from voxelbeam.sources.split_files import split_named
 from voxelbeam.storage import Entry
 from voxelbeam.transforms.case import Case, Source
@@ -74,14 +75,8 @@ def _feature_names(file: Entry) -> set[str]:
 
 
 def _knees(listing: Listing, recipe: Recipe) -> Collection:
-    files = listing.ending(*_ENDINGS)
-    return Collection(
-        [_volume(Source(file, "knee_record"), recipe) for file in files],
-        _channel_names(recipe, 1),
-        Classes(mask_names=oai.MASKS),
-        normalize="none",
-        crop="none",
-    )
+    sources = (Source(file, "knee_record") for file in listing.ending(*_ENDINGS))
+    return replace(_volumes(sources, 1, recipe), classes=Classes(mask_names=oai.MASKS))
 
 
 def _brains(listing: Listing, recipe: Recipe) -> Collection:
@@ -96,23 +91,13 @@ def _brains(listing: Listing, recipe: Recipe) -> Collection:
         cause = f"Its size or statistics differ from those of {prepros[prepro]}."
         raise BadFile(prepros[others[0]], cause, "Convert each folder to a dataset of its own.")
     count = len(prepro.mean)
+    beside = {folder: (file,) if file else () for folder, file in nearest.items()}
     sources = (
-        Source(
-            file,
-            "brain_record",
-            count,
-            tuple(range(count)),
-            tuple(filter(None, [nearest[posixpath.dirname(file.path)]])),
-        )
+        Source(file, "brain_record", count, tuple(range(count)), beside[posixpath.dirname(file.path)])
         for file in files
     )
-    return Collection(
-        [_volume(source, recipe) for source in sources],
-        _channel_names(recipe, count),
-        normalize="none",
-        crop="none",
-        fill=tuple(-mean / std for mean, std in zip(prepro.mean, prepro.std, strict=True)),
-    )
+    fill = tuple(-mean / std for mean, std in zip(prepro.mean, prepro.std, strict=True))
+    return replace(_volumes(sources, count, recipe), fill=fill)
 
 
 def _prepro_near(folder: str) -> Entry | None:
@@ -122,9 +107,17 @@ def _prepro_near(folder: str) -> Entry | None:
     return next(filter(None, (storage.stat(storage.join(near, PREPRO)) for near in folders)), None)
 
 
-def _volume(source: Source, recipe: Recipe) -> Case:
-    case_id, split = _placed(source.file, posixpath.splitext(posixpath.basename(source.file.path))[0])
-    return Case(case_id, (source,), (source,) if wants_labels(recipe) else (), split=split)
+def _volumes(sources: Iterable[Source], channels: int, recipe: Recipe) -> Collection:
+    """Each file holds one case's image and label."""
+
+    def case_files(source: Source) -> CaseFiles:
+        folder, name = posixpath.split(source.file.path)
+        stem, suffix = posixpath.splitext(name)
+        (case_id, split), scans = _placed(source.file, stem), [ScanFile(folder, suffix, source)]
+        return CaseFiles(case_id, [Role("the image", scans)], as_label(scans), split=split)
+
+    collection = make_cases(map(case_files, sources), _channel_names(recipe, channels), recipe)
+    return replace(collection, normalize="none", crop="none")
 
 
 def _channel_names(recipe: Recipe, count: int) -> tuple[str, ...]:
