@@ -223,6 +223,13 @@ def dataset_folder(path: str | os.PathLike[str]) -> str:
     return storage.resolve(os.fspath(path).removesuffix("/" + MANIFEST))
 
 
+def current_manifest(out: str) -> tuple[Manifest | None, str | None]:
+    """The dataset at OUT, if there is one, and the token by which it may be replaced."""
+    path = storage.join(out, MANIFEST)
+    found = storage.snapshot(path)
+    return (parse_manifest(found.data, path), found.token) if found else (None, None)
+
+
 def parse_manifest(data: bytes, file: str) -> Manifest:
     try:
         document = json.loads(data)

@@ -8,11 +8,10 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 
 from voxelbeam import storage
 from voxelbeam.errors import DataError, Fault, FaultyCases, UsageError, VoxelbeamError
-from voxelbeam.manifest import LeftOut, Manifest, Notice, parse_manifest, read_cases
+from voxelbeam.manifest import LeftOut, Manifest, Notice, current_manifest, parse_manifest, read_cases
 from voxelbeam.pipelines.execution import execute, execute_repairs
 from voxelbeam.pipelines.file_job import FileJob
 from voxelbeam.pipelines.fingerprint import rebuilt
-from voxelbeam.pipelines.leftovers import clear_leftovers, mark_stopped, was_killed_after_commit
 from voxelbeam.pipelines.preparation import Prepared, prepare
 from voxelbeam.pipelines.run import Run
 from voxelbeam.pipelines.staleness import corrections, differences
@@ -20,7 +19,14 @@ from voxelbeam.pipelines.watcher import Watcher
 from voxelbeam.recipe import Recipe
 from voxelbeam.storage.access import accessing
 from voxelbeam.transforms.job import Job
-from voxelbeam.transforms.steps.commit import current_manifest, delete_surveys, lost_race, tidy
+from voxelbeam.transforms.leftovers import (
+    clear_leftovers,
+    delete_surveys,
+    mark_stopped,
+    tidy,
+    was_killed_after_commit,
+)
+from voxelbeam.transforms.steps.commit import lost_race
 from voxelbeam.transforms.steps.repair import lost_files, plan_repairs
 
 if TYPE_CHECKING:
@@ -174,7 +180,7 @@ def _repeat(old: Manifest, prepared: Prepared, run: Run, watcher: Watcher) -> Ma
     if run.overwrite and not (corrected or lost) and was_killed_after_commit(job.out, old.fingerprint):
         watcher.announce("The interrupted build had landed. To have every case read anew, run this again.")
     elif run.overwrite:  # An edit can keep a file's size and time, so only reading the voxels tells.
-        clear_leftovers(job.out, old.fingerprint, watcher, all_of_them=not (corrected or lost))
+        clear_leftovers(job.out, old.fingerprint, watcher.announce, all_of_them=not (corrected or lost))
         delete_surveys(job.out)
         rebuilds = old.rebuilds + 1
         again = _with_job(
@@ -214,7 +220,7 @@ def _append(old: Manifest, prepared: Prepared, run: Run, watcher: Watcher) -> Ma
 
 def _up_to_date(old: Manifest, job: Job, watcher: Watcher) -> Manifest:
     """With what listing the sources has found this time, since a stray scan changes no fingerprint."""
-    clear_leftovers(job.out, old.fingerprint, watcher, all_of_them=False)
+    clear_leftovers(job.out, old.fingerprint, watcher.announce, all_of_them=False)
     watcher.announce(f"{job.out} is up to date.")
     warnings = {notice.kind: notice for notice in (*old.warnings, *job.notices)}
     if all(notice in old.warnings for notice in job.notices):

@@ -1,33 +1,21 @@
-"""All that the driver does before the graph: list names, split them, and settle the job."""
+"""All that the driver does before the graph: find the cases, split them, and settle the job."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from voxelbeam.errors import UsageError, nearest, some
 from voxelbeam.manifest import LeftOut, Manifest, Notice, notice
-from voxelbeam.pipelines.channels import channel_specs, per_channel
 from voxelbeam.pipelines.fingerprint import fingerprint_of, identity_of
-from voxelbeam.pipelines.inheritance import (
-    HeldCase,
-    Inheritance,
-    check_channels,
-    check_classes,
-    unnamed_classes,
-)
-from voxelbeam.pipelines.label_checks import has_structures, with_label_options
-from voxelbeam.recipe import OPTIONS, Recipe, flag
-from voxelbeam.sources import layouts
-from voxelbeam.sources.collection import Collection
+from voxelbeam.pipelines.inheritance import HeldCase, Inheritance
+from voxelbeam.pipelines.settings import find_cases, has_structures
+from voxelbeam.recipe import Recipe
 from voxelbeam.sources.file_map import FileMap, map_here
-from voxelbeam.sources.labels import named_truth, with_labels_agreed
-from voxelbeam.sources.listing import Listing
+from voxelbeam.sources.labels import with_labels_agreed
 from voxelbeam.sources.splits import assign_splits
 from voxelbeam.sources.targets import attach_targets
 from voxelbeam.storage import common_folder
 from voxelbeam.transforms.case import Case
 from voxelbeam.transforms.job import Job
 from voxelbeam.transforms.kinds import kind_named
-from voxelbeam.transforms.scan.settings import ChannelSpec, ScanSettings
 
 _PATHS_KEPT = 20
 
@@ -53,31 +41,21 @@ def prepare(
     map_files: FileMap = map_here,
 ) -> Prepared:
     inheritance = Inheritance.resolve(asked, out, appended_to)
-    inherited = inheritance.inherited
-    layout, collection = layouts.collect(
-        Listing.of(sources, map_files), inheritance.recipe, inheritance.layout
-    )
-    notices = [*collection.notices, *check_channels(collection, inherited, asked)]
-    recipe = with_label_options(collection.cases, asked, inheritance)
-    names = [channel.name for channel in inherited.channels] or collection.channels
-    channels = channel_specs(names, collection, recipe)
-    recipe = _with_defaults(recipe, layout, collection, channels)
-    check_classes(collection, recipe, inherited)
-    notices += unnamed_classes(collection, asked, inherited)
-
+    collection, settings = find_cases(sources, asked, inheritance, map_files)
+    recipe, inherited = settings.recipe, settings.inherited
     held_splits = {split for _, split in inheritance.splits.cases.values()} if inheritance.splits else set()
     cases = with_labels_agreed(collection.cases, held_splits, bool(inherited.labels))
     assignment = assign_splits(cases, recipe, inheritance.splits)
     targeted = attach_targets(assignment.cases, collection, recipe, inherited.targets)
-    notices += [*assignment.notices, *targeted.notices, *_changed_targets(targeted.cases, inheritance.held)]
+    changed = _changed_targets(targeted.cases, inheritance.held)
     cases, unchanged = _identified(targeted.cases, inheritance.held)
     job = Job(
         out=out,
         fingerprint=fingerprint_of(recipe, collection.classes, collection.fill, cases, inherited.fingerprint),
         kind=kind_named(collection.kind).stored_kind(recipe),
-        settings=ScanSettings(asked, recipe, channels, collection.classes, inherited),
+        settings=settings,
         split_cutoffs=assignment.cutoffs,
-        notices=tuple(notices),
+        notices=(*collection.notices, *assignment.notices, *targeted.notices, *changed),
         left_out=tuple(
             left.model_copy(update={"paths": left.paths[:_PATHS_KEPT]}) for left in collection.accounts
         ),
@@ -86,55 +64,6 @@ def prepare(
         append=appended_to is not None,
     )
     return Prepared(job, cases, unchanged, collection.accounts, collection.corrections)
-
-
-def _with_defaults(
-    recipe: Recipe, layout: str, collection: Collection, channels: Sequence[ChannelSpec]
-) -> Recipe:
-    _check_applicable(recipe, collection)
-    names = tuple(channel.name for channel in channels)
-    defaults: dict[str, object] = {"layout": layout}
-    if recipe.validation is None and not recipe.folds:
-        defaults["validation"] = kind_named(collection.kind).DEFAULT_VALIDATION
-    if recipe.ignore_label is None:
-        defaults["ignore_label"] = collection.ignore_label
-    if recipe.crop == "auto":
-        defaults["crop"] = collection.crop
-    if channels:
-        defaults |= {"modalities": names, "normalize": tuple(channel.method for channel in channels)}
-    if recipe.align:
-        defaults["align"] = _aligned_channel(recipe.align, names, collection.channels)
-    if recipe.mean and recipe.std:
-        defaults |= {
-            "mean": per_channel(recipe.mean, "mean", names),
-            "std": per_channel(recipe.std, "std", names),
-        }
-    return recipe.model_copy(update=defaults)
-
-
-def _check_applicable(recipe: Recipe, collection: Collection) -> None:
-    if recipe.metadata and not recipe.targets:
-        raise UsageError("--metadata needs --targets, which names the columns to take from it.")
-    if collection.kind == "images" and recipe.layout == "auto" and named_truth(recipe):
-        raise UsageError(
-            f"--truth {recipe.truth} names no folder or ending of masks that are named after their pictures. "
-            "List each picture and its mask in a table, as PNG, TIFF, BMP or JPEG. Without masks, leave it out."
-        )
-    # Release 0.1.0 let --image-crop pass with volumes, and it changes nothing there.
-    for name, value in recipe.model_dump(exclude_defaults=True, exclude={"image_crop"}).items():
-        if collection.kind not in OPTIONS[name].kinds and (name, value) != ("crop", collection.crop):
-            raise UsageError(f"{flag(name)} is for volumes, and this source holds pictures. Leave it out.")
-
-
-def _aligned_channel(asked: str, names: Sequence[str], in_source: Sequence[str]) -> str:
-    """The stored name of the channel that `--align` names, by that name or by the source's."""
-    stored = {
-        own.casefold(): name
-        for own, name in [*zip(in_source, names, strict=True), *zip(names, names, strict=True)]
-    }
-    if asked.casefold() not in stored:
-        raise UsageError(f"--align {asked}: the channels are {some(names, 20)}.{nearest(asked, names)}")
-    return stored[asked.casefold()]
 
 
 def _identified(cases: Sequence[Case], held: dict[str, HeldCase]) -> tuple[list[Case], list[Case]]:

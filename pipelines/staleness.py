@@ -18,6 +18,8 @@ from voxelbeam.transforms.job import REVISION, Job
 _HEADERS_AT_ONCE = 16
 _OTHER_FILES = "With a file of another name, size or modification time"
 _OTHER_SPLIT = "In another split"
+# A manifest holds a skipped case's fault as text alone. This is release 0.1.0's, whatever the message is now.
+_FIRST_OVERFLOW_WORDS = "cannot hold that"
 
 
 def corrections(old: Manifest, job: Job, cases: Sequence[Case]) -> list[str]:
@@ -31,7 +33,7 @@ def corrections(old: Manifest, job: Job, cases: Sequence[Case]) -> list[str]:
     scaled = (
         any(channel.normalize != "none" for channel in old.channels) and not job.settings.inherited.channels
     )
-    if scaled and any("cannot hold that" in fault.cause for fault in old.skipped):
+    if scaled and any(_FIRST_OVERFLOW_WORDS in fault.cause for fault in old.skipped):
         found.append("A case that --skip-bad leaves out no longer counts in the box and the statistics.")
     concerned = defaultdict(list)
     misread = in_order(lambda case: _misread(case, job.recipe), cases, _HEADERS_AT_ONCE)

@@ -13,7 +13,6 @@ from apache_beam.options.pipeline_options import (
     DebugOptions,
     GoogleCloudOptions,
     PipelineOptions,
-    SetupOptions,
     WorkerOptions,
 )
 from apache_beam.options.pipeline_options_validator import PipelineOptionsValidator
@@ -23,6 +22,7 @@ from google.api_core.exceptions import Conflict, GoogleAPICallError
 from voxelbeam import storage
 from voxelbeam.errors import DataError, UsageError, some
 from voxelbeam.pipelines.runners import dataflow_machines
+from voxelbeam.pipelines.runners.flags import leave_launcher_behind, refusing_wrong_options
 from voxelbeam.pipelines.runners.wheel import ship_wheel, without_wheel_warning
 from voxelbeam.transforms.work_dir import RUNNER, WORK
 
@@ -80,10 +80,8 @@ def run_on_dataflow(
     _size_workers(options, case_bytes, announce)
     with tempfile.TemporaryDirectory() as folder, without_wheel_warning():
         _ship_package(options, folder, announce)
-        try:
+        with refusing_wrong_options():
             pipeline = beam.Pipeline(options=options)
-        except ValueError as error:
-            raise UsageError(" ".join(str(error).split())) from None
         expand(pipeline)
         job = _submit(pipeline, cloud)
     if not getattr(job, "has_job", False):
@@ -128,11 +126,8 @@ def _size_workers(options: PipelineOptions, case_bytes: int, announce: Announce)
 
 
 def _ship_package(options: PipelineOptions, folder: str, announce: Announce) -> None:
-    setup, workers = options.view_as(SetupOptions), options.view_as(WorkerOptions)
-    # Beam would pickle the caller's `__main__`, with imports that no worker has and no step needs.
-    setup.save_main_session = bool(setup.save_main_session)
-    # Beam would run `pip freeze` for its logs, and many environments have no pip.
-    options.view_as(DebugOptions).add_experiment("disable_logging_submission_environment")
+    workers = options.view_as(WorkerOptions)
+    leave_launcher_behind(options)
     if workers.sdk_container_image or workers.worker_harness_container_image:
         return
     ship_wheel(options, folder)

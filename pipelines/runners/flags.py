@@ -1,12 +1,13 @@
-"""Beam's own flags: telling them from ours, and which runner they name."""
+"""Beam's own flags: telling them from ours, which runner they name, and what every cluster needs of them."""
 
 import argparse
 import difflib
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import TypeAlias
 
-from apache_beam.options.pipeline_options import PipelineOptions, StandardOptions
+from apache_beam.options.pipeline_options import DebugOptions, PipelineOptions, SetupOptions, StandardOptions
 
 from voxelbeam.errors import UsageError, nearest
 from voxelbeam.options import arguments_of
@@ -77,6 +78,22 @@ def runner_of(options: PipelineOptions) -> str:
     if short == "dask":
         raise UsageError(f"DaskRunner gets combined side inputs wrong. Use one of {', '.join(known)}.")
     raise UsageError(f"There is no runner {name} for voxelbeam.{nearest(str(name), known)}")
+
+
+def leave_launcher_behind(options: PipelineOptions) -> None:
+    """Beam would pickle the caller's `__main__`, whose imports no worker has, and run a pip that may be absent."""
+    setup = options.view_as(SetupOptions)
+    setup.save_main_session = bool(setup.save_main_session)
+    options.view_as(DebugOptions).add_experiment("disable_logging_submission_environment")
+
+
+@contextmanager
+def refusing_wrong_options() -> Iterator[None]:
+    """For making a pipeline, which is when Beam checks its options."""
+    try:
+        yield
+    except ValueError as error:
+        raise UsageError(" ".join(str(error).split())) from None
 
 
 def _short_name(runner: object) -> str:

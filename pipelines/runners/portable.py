@@ -12,7 +12,6 @@ from urllib.parse import urlparse
 import apache_beam as beam
 import grpc
 from apache_beam.options.pipeline_options import (
-    DebugOptions,
     FlinkRunnerOptions,
     JobServerOptions,
     PipelineOptions,
@@ -27,7 +26,12 @@ from apache_beam.runners.runner import create_runner
 
 from voxelbeam import storage
 from voxelbeam.errors import DataError, UsageError, VoxelbeamError, nearest, some
-from voxelbeam.pipelines.runners.flags import beam_parser, runner_of
+from voxelbeam.pipelines.runners.flags import (
+    beam_parser,
+    leave_launcher_behind,
+    refusing_wrong_options,
+    runner_of,
+)
 from voxelbeam.pipelines.runners.flink import fit_to_cluster, has_flink_cluster
 from voxelbeam.pipelines.runners.local import default_workers, quiet_beam
 from voxelbeam.pipelines.runners.wheel import ship_wheel, without_wheel_warning
@@ -94,10 +98,8 @@ def run_portably(
         elif name == "flink" and not options.view_as(PortableOptions).job_endpoint:
             flink = options.view_as(FlinkRunnerOptions)
             flink.parallelism = max(flink.parallelism, 0) or default_workers(options)
-        try:
+        with refusing_wrong_options():
             pipeline = CheckedPipeline(_runner(name), options)
-        except ValueError as error:
-            raise UsageError(" ".join(str(error).split())) from None
         pipeline.check_workers(setup)
         expand(pipeline)
         try:
@@ -156,11 +158,9 @@ def _starts_java(options: PipelineOptions) -> bool:
 
 
 def _choose_workers(options: PipelineOptions, folder: str, scratch: str) -> None:
-    portable, setup = options.view_as(PortableOptions), options.view_as(SetupOptions)
+    portable = options.view_as(PortableOptions)
     environment = portable.environment_type = _environment(options)
-    # Beam would pickle the caller's `__main__`, and run `pip freeze`. No step needs either.
-    setup.save_main_session = bool(setup.save_main_session)
-    options.view_as(DebugOptions).add_experiment("disable_logging_submission_environment")
+    leave_launcher_behind(options)
     # Else each stage gets new Python processes, and each of them imports Beam again.
     portable.environment_cache_millis = portable.environment_cache_millis or 60_000
     if environment == "EXTERNAL" and not portable.environment_options:
@@ -168,9 +168,8 @@ def _choose_workers(options: PipelineOptions, folder: str, scratch: str) -> None
     elif environment == "DOCKER" and _image(options) and not portable.environment_options:
         portable.environment_config = _image(options)
     elif environment == "PROCESS" or (environment == "DOCKER" and not _image(options)):
-        ship_wheel(
-            options, scratch
-        )  # Beam's `boot` program installs it. A plain worker pool installs nothing.
+        # Beam's `boot` program installs it. A plain worker pool installs nothing.
+        ship_wheel(options, scratch)
         # Workers read it from the job server's folder, which by default is on the launcher's own disk.
         server = options.view_as(JobServerOptions)
         server.artifacts_dir = server.artifacts_dir or storage.join(folder, "artifacts")

@@ -1,23 +1,19 @@
 """Commit: join the writers' rows, put the manifest in place, and only then delete what nothing names any more."""
 
-import json
 import posixpath
-import re
 from collections.abc import Iterable, Iterator, Mapping
 
 from voxelbeam import storage
 from voxelbeam.errors import DataError, StorageError, some
 from voxelbeam.json_lines import write_lines
-from voxelbeam.manifest import MANIFEST, Manifest, all_shards, parse_manifest
-from voxelbeam.storage import Entry, Stored
+from voxelbeam.manifest import MANIFEST, Manifest, all_shards, current_manifest, parse_manifest
+from voxelbeam.storage import Stored
 from voxelbeam.threads import in_order
 from voxelbeam.transforms.job import Job, split_order
+from voxelbeam.transforms.leftovers import data_files, delete_surveys, obsolete_files, tidy
 from voxelbeam.transforms.steps import wiring
 from voxelbeam.transforms.steps.wiring import PCollection
-from voxelbeam.transforms.work_dir import WORK, WorkDir
 
-_FINGERPRINT = re.compile(r"[0-9a-f]{16}")
-_OUR_DATA = re.compile(r"cases\.jsonl|\w+-\d{5,}-of-\d{5,}\.tfrecord|\..+\.partial")
 _READ_AT_ONCE = 16
 _PIECE_BYTES = 1 << 20
 
@@ -31,13 +27,6 @@ def Commit(written: PCollection, job: Job) -> PCollection:
 
 def _commit(_: object, job: Job, written: Mapping[str, Stored]) -> None:
     commit(job, written)
-
-
-def current_manifest(out: str) -> tuple[Manifest | None, str | None]:
-    """The dataset at OUT, if there is one, and the token by which it may be replaced."""
-    path = storage.join(out, MANIFEST)
-    found = storage.snapshot(path)
-    return (parse_manifest(found.data, path), found.token) if found else (None, None)
 
 
 def lost_race(out: str) -> DataError:
@@ -64,42 +53,6 @@ def commit(job: Job, written: Mapping[str, Stored]) -> None:
     tidy(work_dir, running=True)
 
 
-def delete_surveys(out: str) -> None:
-    storage.delete_folder(out, WorkDir(out, "").surveys)
-
-
-def unfinished_builds(out: str) -> list[WorkDir]:
-    """Those that have left files at OUT: killed, failed, or still running."""
-    work = storage.join(out, WORK)
-    folders = {entry.path.removeprefix(work + "/").partition("/")[0] for entry in storage.walk(work)}
-    return [WorkDir(out, name) for name in sorted(folders) if _FINGERPRINT.fullmatch(name)]
-
-
-def data_files(work_dir: WorkDir) -> list[Entry]:
-    """The shards and rows that a build has written, without any file that someone else has put among them."""
-    folder = storage.join(work_dir.out, f"data-{work_dir.fingerprint}")
-    return [
-        entry for entry in storage.walk(folder) if _OUR_DATA.fullmatch(entry.path.removeprefix(folder + "/"))
-    ]
-
-
-def tidy(work_dir: WorkDir, *, running: bool = False) -> None:
-    """Delete what a build has made obsolete, or left behind, and the manifest at OUT does not name.
-
-    A job that is still `running` keeps its runner's files: a worker that starts late installs from them.
-    """
-    out = work_dir.out
-    doomed = {entry.path for entry in data_files(work_dir)}
-    own = {entry.path for entry in storage.walk(work_dir.folder)}
-    obsolete = storage.snapshot(work_dir.obsolete)
-    current, _ = current_manifest(out)
-    # Only a winner's list holds: a loser's may name the files of a build that can still win.
-    if obsolete and current and current.fingerprint == work_dir.fingerprint:
-        doomed |= {storage.join(out, json.loads(line)) for line in obsolete.data.splitlines()}
-    storage.delete(out, doomed - own - {storage.join(out, path) for path in _named(current)})
-    storage.delete(out, [path for path in own if not (running and path.startswith(work_dir.runner + "/"))])
-
-
 def _publish(job: Job, written: Mapping[str, Stored], old: Manifest | None) -> bool:
     """Whether this build's manifest is now the one at OUT, by this call or by a twin of it."""
     work_dir = job.work_dir
@@ -109,7 +62,7 @@ def _publish(job: Job, written: Mapping[str, Stored], old: Manifest | None) -> b
         _check_present(job, [*written, manifest.cases])
         if old:  # The old dataset is about to go, so the new one must outlast a power cut.
             storage.flush(storage.join(job.out, path) for path in [*written, manifest.cases])
-        write_lines(work_dir.obsolete, str, _obsolete(job.out, old))
+        write_lines(work_dir.obsolete, str, obsolete_files(job.out, old))
         document = manifest.model_dump_json(indent=1).encode() + b"\n"
         if storage.swap(storage.join(job.out, MANIFEST), document, job.replaces):
             return True
@@ -176,15 +129,3 @@ def _check_matching(job: Job, manifest: Manifest, written: Mapping[str, Stored])
             f"These shards of {job.out} do not match its manifest: {some(wrong)}. Delete them and run again. "
             f"If that does not help, other library versions built it: delete the whole of {job.out} first."
         )
-
-
-def _obsolete(out: str, old: Manifest | None) -> list[str]:
-    """The old dataset, and all that unfinished builds left: they began before this commit, so cannot win."""
-    files = list(storage.walk(WorkDir(out, "").surveys))
-    for work_dir in unfinished_builds(out):
-        files += [*storage.walk(work_dir.folder), *data_files(work_dir)]
-    return [*_named(old), *(file.path.removeprefix(out + "/") for file in files)]
-
-
-def _named(manifest: Manifest | None) -> list[str]:
-    return [manifest.cases, *(shard.path for shard in all_shards(manifest))] if manifest else []

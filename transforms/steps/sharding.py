@@ -13,12 +13,13 @@ from typing import NamedTuple
 from voxelbeam import storage
 from voxelbeam.errors import DataError, Fault, plural
 from voxelbeam.json_lines import write_lines
-from voxelbeam.manifest import CaseRow, Manifest, Shard, Split, parse_manifest, read_cases
+from voxelbeam.manifest import CaseRow, Manifest, Shard, Split, current_manifest, parse_manifest, read_cases
 from voxelbeam.transforms.job import Job, is_training, split_order
 from voxelbeam.transforms.kinds import CaseTask
+from voxelbeam.transforms.leftovers import data_files
 from voxelbeam.transforms.steps import wiring
 from voxelbeam.transforms.steps.batches import balance
-from voxelbeam.transforms.steps.commit import current_manifest, data_files, lost_race
+from voxelbeam.transforms.steps.commit import lost_race
 from voxelbeam.transforms.steps.comparison import COMPARED_KINDS, Outline, compare_cases, other_axes
 from voxelbeam.transforms.steps.draft import RowTotals, draft_manifest
 from voxelbeam.transforms.steps.fit import Fit
