@@ -5,7 +5,7 @@ import SimpleITK as sitk
 
 import voxelbeam
 from tests.scans import built, rows_of, shard_bytes
-from tests.transforms.kinds.volumes.cases import affine, block, ct, kinds, scan, write_task
+from tests.transforms.scan.cases import affine, block, ct, kinds, scan, write_task
 from voxelbeam import DataError, VoxelbeamError
 
 PLAIN = {"normalize": "none", "crop": "none"}

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from tests.scans import brain, built, rows_of, write_case
-from tests.transforms.kinds.volumes.cases import block, ct, kinds, scan, write_task
+from tests.transforms.scan.cases import block, ct, kinds, scan, write_task
 from voxelbeam import DataError
 
 

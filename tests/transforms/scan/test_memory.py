@@ -3,7 +3,7 @@ import threading
 import pytest
 
 from tests.scans import built
-from tests.transforms.kinds.volumes.cases import block, scan, write_task
+from tests.transforms.scan.cases import block, scan, write_task
 from voxelbeam import DataError
 from voxelbeam.transforms.formats.nifti import NiftiScan
 from voxelbeam.transforms.scan import memory

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.pipelines.layouts.listings import BRAINS, NEWER_BRAINS, Collected, case_folder, touch
+from tests.sources.listings import BRAINS, NEWER_BRAINS, Collected, case_folder, touch
 from voxelbeam import DataError, UsageError
 
 

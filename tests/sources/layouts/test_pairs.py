@@ -6,8 +6,8 @@ import pytest
 from PIL import Image
 
 import voxelbeam
-from tests.pipelines.layouts.listings import Collected, touch
 from tests.scans import built
+from tests.sources.listings import Collected, touch
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.pipelines.layouts.listings import Collected, case_folder, touch
+from tests.sources.listings import Collected, case_folder, touch
 from voxelbeam.sources.splits import assign_splits
 
 

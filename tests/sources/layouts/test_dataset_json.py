@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.pipelines.layouts.listings import Collected, describe, touch
+from tests.sources.listings import Collected, describe, touch
 from voxelbeam import DataError
 
 

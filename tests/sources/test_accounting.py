@@ -6,8 +6,8 @@ import random
 import pytest
 from PIL import Image
 
-from tests.pipelines.layouts.listings import Collected, case_folder, describe, touch
 from tests.scans import built, write_brains
+from tests.sources.listings import Collected, case_folder, describe, touch
 from tests.transforms.formats.legacy import older_records
 from voxelbeam import DataError, UsageError
 

@@ -3,8 +3,8 @@ import pytest
 from PIL import Image
 
 import voxelbeam
-from tests.pipelines.layouts.listings import Collected, touch
 from tests.scans import built
+from tests.sources.listings import Collected, touch
 from voxelbeam import UsageError
 from voxelbeam.sources.targets import attach_targets
 

@@ -5,7 +5,7 @@ import SimpleITK as sitk
 
 import voxelbeam
 from tests.scans import LPS, built, rows_of, save
-from tests.transforms.kinds.volumes.cases import SHAPE, affine, block, kinds, scan, write_task
+from tests.transforms.scan.cases import SHAPE, affine, block, kinds, scan, write_task
 from voxelbeam import DataError, VoxelbeamError
 from voxelbeam.transforms.scan.structures import class_of
 

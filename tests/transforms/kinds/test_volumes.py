@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from tests.scans import built, records_of, rows_of, save, shard_bytes, volumes_of
-from tests.transforms.kinds.volumes.cases import block, ct, scan, write_task
+from tests.transforms.scan.cases import block, ct, scan, write_task
 from voxelbeam.transforms.formats.nifti import NiftiScan
 from voxelbeam.transforms.kinds import kept_voxels
 

@@ -6,7 +6,7 @@ import h5py
 import openpyxl
 import pytest
 
-from tests.pipelines.layouts.listings import Collected, case_folder, touch
+from tests.sources.listings import Collected, case_folder, touch
 from voxelbeam import DataError, Recipe, UsageError
 from voxelbeam.sources.layouts import table as table_layout
 from voxelbeam.sources.listing import Listing

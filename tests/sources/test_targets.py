@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.pipelines.layouts.listings import Collected, touch
+from tests.sources.listings import Collected, touch
 from voxelbeam import DataError, Recipe, UsageError
 from voxelbeam.manifest import Target
 from voxelbeam.sources.collection import Collection

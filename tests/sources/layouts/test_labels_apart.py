@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 
-from tests.pipelines.layouts.listings import Collected, touch
+from tests.sources.listings import Collected, touch
 from voxelbeam import DataError, UsageError
 
 
