@@ -60,7 +60,7 @@ def own_options(given: GivenOptions) -> PipelineOptions:
         return PipelineOptions(
             [], **given.get_all_options(drop_default=True, retain_unknown_options=is_portable)
         )
-    options, rest = split_flags(given or ())
+    options, rest = split_flags(given) if given else (PipelineOptions([]), [])
     if rest:
         raise UsageError(f"pipeline_options has words that belong to no flag: {' '.join(rest)}.")
     return options

@@ -13,6 +13,16 @@ from voxelbeam.errors import UsageError
 from voxelbeam.threads import usable_cores
 
 
+class _OptionsThatKeepViews(PipelineOptions):  # type: ignore[misc]
+    """Beam makes a new parser for each of a hundred views that a graph asks for: a quarter of a small build."""
+
+    def view_as(self, cls: type[PipelineOptions]) -> PipelineOptions:
+        views = vars(self).setdefault("_views", {})
+        if cls not in views:
+            views[cls] = super().view_as(cls)
+        return views[cls]
+
+
 def default_workers(options: PipelineOptions) -> int:
     """`--direct_num_workers` if `options` have it, else the usable cores."""
     return int(options.get_all_options(drop_default=True).get("direct_num_workers") or usable_cores())
@@ -29,7 +39,7 @@ def run_locally(expand: Callable[[beam.Pipeline], None], options: PipelineOption
         raise UsageError("Beam's multi_processing hangs when Python's path has a space. Leave that mode out.")
     options.view_as(TypeOptions).pipeline_type_check = False
     with quiet_beam():
-        pipeline = beam.Pipeline(FnApiRunner(), options)
+        pipeline = beam.Pipeline(FnApiRunner(), options.view_as(_OptionsThatKeepViews))
         expand(pipeline)
         pipeline.run().wait_until_finish()
 
