@@ -56,11 +56,11 @@ class Inheritance:
         if appended_to:
             return cls._appending(asked, out, appended_to)
         if asked.fit_from:
-            return cls._fitting(asked, Manifest.load(asked.fit_from))
+            return cls.fitting(asked, Manifest.load(asked.fit_from))
         return cls(asked)
 
     @classmethod
-    def _fitting(cls, asked: Recipe, parent: Manifest) -> "Inheritance":
+    def fitting(cls, asked: Recipe, parent: Manifest) -> "Inheritance":
         if not parent.channels:
             raise UsageError("--fit-from needs a dataset of volumes: pictures have nothing to fit.")
         recipe = _merged(

@@ -1,6 +1,8 @@
 """Many small files are worked on in processes, with the same result."""
 
 import os
+import subprocess
+import sys
 
 import pytest
 
@@ -40,3 +42,9 @@ def test_processes_serve_small_files_and_large_machines(monkeypatch, cases, mega
     monkeypatch.setattr(execution, "memory_limit", lambda: 64 << 30)
     case = Case("a", (Source(Entry("a.nii", int(megabytes * 1e6), "1"), "nifti"),))
     assert execution.needs_processes([case] * cases, workers) is expected
+
+
+def test_the_steps_and_the_driver_are_imported_without_beam():
+    """Else every worker process, and every command on a finished dataset, would wait for it."""
+    code = "import sys, voxelbeam.pipelines.graph; print('apache_beam' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "False\n"
