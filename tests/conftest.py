@@ -5,6 +5,10 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from tests.without_beam import without_beam
+
+__all__ = ["without_beam"]
+
 # Before any Google client is imported: no test may ask a metadata server or use real credentials.
 os.environ["NO_GCE_CHECK"] = "true"
 os.environ.pop("GOOGLE_APPLICATION_CREDENTIALS", None)

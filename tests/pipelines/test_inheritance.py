@@ -12,6 +12,8 @@ from tests import dicom_files
 from tests.scans import brain, built, rows_of, save, shard_bytes, write_case
 from voxelbeam import DataError, Manifest, UsageError
 
+pytestmark = pytest.mark.usefixtures("without_beam")
+
 ORGANS = {"background": 0, "liver": 1, "tumour": 2}
 
 

@@ -14,6 +14,8 @@ from voxelbeam import storage
 from voxelbeam.cli import main
 from voxelbeam.errors import StorageError
 
+pytestmark = pytest.mark.usefixtures("without_beam")
+
 __all__ = ["gcs", "gcs_server"]
 
 

@@ -17,6 +17,8 @@ from tests.scans import (
 )
 from voxelbeam import DataError, UsageError
 
+pytestmark = pytest.mark.usefixtures("without_beam")
+
 
 @pytest.fixture
 def cases(source):

@@ -61,6 +61,18 @@ def test_the_same_bytes_on_any_workers_listing_and_place(source, tmp_path, monke
     assert manifest_of(tmp_path / "processes") == manifest_of(tmp_path / "one")
 
 
+def test_the_steps_alone_write_what_beam_does(source, tmp_path, request, monkeypatch):
+    write_brains(source, 4)
+    os.truncate(source / "case3/case3_t2.nii.gz", 60)
+    options = {"spacing": "median", "skip_bad": True, "validation": 0.4}  # So that every step runs.
+    built(source, tmp_path / "beam", **options)
+    request.getfixturevalue("without_beam")
+    monkeypatch.delattr("apache_beam.Pipeline.run")
+    built(source, tmp_path / "steps", **options)
+    for read in (shard_bytes, manifest_of, rows_of):
+        assert read(tmp_path / "steps") == read(tmp_path / "beam")
+
+
 def test_a_finished_build_does_nothing_and_mends_a_lost_shard(source, out, surveyed):
     write_brains(source)
     first = built(source, out)
