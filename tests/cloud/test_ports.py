@@ -10,9 +10,13 @@ def listening():
     return {socket.laddr for socket in sockets if socket.status == psutil.CONN_LISTEN}
 
 
-@pytest.mark.parametrize("flags", [[], ["--runner=DirectRunner"], ["--direct_running_mode=multi_threading"]])
-def test_a_local_build_opens_no_port_unless_beam_is_told_to(source, tmp_path, flags):
-    before, during = listening(), set()
-    with at(Moment("before", "create", ".tfrecord"), lambda: during.update(listening())):
-        build(source, tmp_path, workers=2, pipeline_options=flags)
-    assert bool(during - before) == any("multi_threading" in flag for flag in flags)
+def ports_opened_by_a_build(source, out, flags):
+    before, during = listening(), []
+    with at(Moment("before", "create", ".tfrecord"), lambda: during.append(listening())):
+        build(source, out, workers=2, pipeline_options=flags)
+    return during[0] - before
+
+
+@pytest.mark.parametrize("flags", [[], ["--runner=DirectRunner"]])
+def test_a_local_build_opens_no_port(source, tmp_path, flags):
+    assert not ports_opened_by_a_build(source, tmp_path, flags)

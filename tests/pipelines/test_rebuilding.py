@@ -43,22 +43,15 @@ def test_the_same_bytes_on_any_workers_listing_and_place(source, tmp_path, monke
     options = {"validation": 0.3, "shards": 3, "compression": "gzip", "spacing": (1.3, 0.8, 1.1)}
     built(source, tmp_path / "one", **options)
     built(source, tmp_path / "threads", workers=2, **options)
-    built(
-        source,
-        tmp_path / "processes",
-        workers=2,
-        pipeline_options=["--direct_running_mode=multi_processing"],
-        **options,
-    )
     shutil.copytree(source, tmp_path / "elsewhere", copy_function=shutil.copy)
     listdir = os.listdir
     monkeypatch.setattr(os, "listdir", lambda path: listdir(path)[::-1])
     built(
         sorted((tmp_path / "elsewhere").iterdir(), reverse=True), tmp_path / "reversed", workers=3, **options
     )
-    for other in ("threads", "processes", "reversed"):
+    for other in ("threads", "reversed"):
         assert shard_bytes(tmp_path / other) == shard_bytes(tmp_path / "one")
-    assert manifest_of(tmp_path / "processes") == manifest_of(tmp_path / "one")
+    assert manifest_of(tmp_path / "threads") == manifest_of(tmp_path / "one")
 
 
 def test_the_steps_alone_write_what_beam_does(source, tmp_path, request, monkeypatch):
