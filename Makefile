@@ -1,11 +1,12 @@
-# Every target sets up .venv first. All but test-cluster need Python 3.11 and nothing else.
+# Every target sets up .venv first. All but test-versions and test-cluster need Python 3.11 and nothing else.
 PYTHON ?= $(shell command -v python3.11 || command -v python3)
 BIN := .venv/bin
+VERSIONS_TEST := tests/test_install.py::test_versions
 export NO_GCE_CHECK := true
 # Else every process that a test starts would compile Beam and TensorFlow from source.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow test-cluster lint install metadata pins
+.PHONY: demo test test-slow test-versions test-cluster lint install metadata pins
 
 demo: install
 	$(BIN)/voxelbeam demo
@@ -14,7 +15,13 @@ test: install
 	$(BIN)/pytest -n 2 --dist worksteal -m "not slow"
 
 test-slow: install
-	$(BIN)/pytest -n 2 --dist worksteal -m slow
+	$(BIN)/pytest -n 2 --dist worksteal -m slow --deselect $(VERSIONS_TEST)
+
+# The newest is the last that TensorFlow has wheels for. Each is a path, or a version that uv finds or fetches.
+test-versions: export LOWEST_PYTHON ?= 3.11
+test-versions: export NEWEST_PYTHON ?= 3.14
+test-versions: install
+	$(BIN)/pytest -n 2 $(VERSIONS_TEST)
 
 # Needs Linux, Java 17, Maven and iproute2. ENGINES="flink spark prism" runs the others too; Prism needs Go.
 test-cluster: install
