@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import tensorflow as tf
+from numpy.typing import NDArray
 
 from voxelbeam.dataset import checks
 from voxelbeam.loaders.draws import Cut, Draws, ReadRuns
@@ -35,12 +36,17 @@ class Epochs:
             max(int(self.shuffle_bytes) // (2 * (patch_bytes + _ELEMENT_OVERHEAD)), 1), host.draws
         )
 
+        # A reader without a run would cost its set-up, and the cores that are kept for it.
+        borders = draws.borders(self.readers)
+        rounds = -(-host.stop // draws.total)  # The tail is filled from the start.
+        readers = min(self.readers, (len(borders) - 1) * rounds)
+
         def epoch(read_runs: ReadRuns, number: tf.Tensor) -> tf.data.Dataset:
-            firsts, stops = _runs(draws, self.readers, host, tf.random.fold_in(shared_key, number))
+            firsts, stops = _runs(borders, rounds, host, tf.random.fold_in(shared_key, number))
             salt_seed, shuffle_seed = tf.unstack(tf.random.split(tf.random.fold_in(own_key, number)))
             salts = tf.random.stateless_uniform(tf.shape(firsts), salt_seed, None, None, tf.int64)
             runs = tf.data.Dataset.from_tensor_slices((firsts, stops, salts))
-            return _shuffle(read_runs(runs, self.readers), half_buffer, shuffle_seed)
+            return _shuffle(read_runs(runs, readers), half_buffer, shuffle_seed)
 
         def all_epochs(read_runs: ReadRuns) -> tf.data.Dataset:
             epochs = tf.data.Dataset.counter(self.start_epoch).flat_map(
@@ -54,11 +60,12 @@ class Epochs:
         return endless.batch(host.batch_size, drop_remainder=True)
 
 
-def _runs(draws: Draws, readers: int, host: Host, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+def _runs(
+    borders: NDArray[np.int64], rounds: int, host: Host, seed: tf.Tensor
+) -> tuple[tf.Tensor, tf.Tensor]:
     """The host's runs of draws: shuffle the shards, lay them end to end, and take the host's stretch."""
-    borders = draws.borders(readers)
     order = tf.random.experimental.stateless_shuffle(tf.range(len(borders) - 1), seed)
-    order = tf.tile(order, [-(-host.stop // draws.total)])  # The tail is filled from the start.
+    order = tf.tile(order, [rounds])
     firsts, sizes = tf.gather(borders, order), tf.gather(np.diff(borders), order)
     places = tf.cumsum(sizes, exclusive=True)
     lows, highs = tf.maximum(host.first - places, 0), tf.minimum(host.stop - places, sizes)
