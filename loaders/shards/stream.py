@@ -24,40 +24,43 @@ class StreamReader:
         shard_starts = starts_of([shard.records for shard in selection.shards])
         shard = group_of(shard_starts, numbers[:1])[0]
         path = tf.gather(tf.constant([path.encode() for path in selection.paths]), shard)
-        records = _read_shard(
+        attempts = _read_shard(
             path,
             selection.manifest.compression,
             skip=numbers[0] - tf.gather(shard_starts, shard),
             count=tf.size(numbers, tf.int64),
         )
+
+        def decode(attempt: tuple[tf.Tensor, ...], listed: tf.Tensor | None = None) -> Any:
+            _, record = attempt
+            fault = " is damaged, missing or unreadable. voxelbeam verify lists all damage."
+            record = _after(require(tf.strings.length(record) > 0, "The shard ", path, fault), record)
+            if listed is not None:
+                found = case_id_of(record)
+                record = _after(require(found == listed, *wrong_case(path, found, listed)), record)
+            return self.decode(record)
+
+        # One map for all of it: each costs its set-up in every iterator, and a call for every record.
         if selection.manifest.kind == "images":
-            return records.map(self.decode)
-
-        def decode_as(record: tf.Tensor, listed: tf.Tensor) -> Any:
-            found = case_id_of(record)
-            with tf.control_dependencies([require(found == listed, *wrong_case(path, found, listed))]):
-                return self.decode(tf.identity(record))
-
+            return attempts.map(lambda *attempt: decode(attempt))
         case_ids = tf.gather(tf.constant([case.case_id.encode() for case in selection.cases]), cases)
-        return tf.data.Dataset.zip(records, tf.data.Dataset.from_tensor_slices(case_ids)).map(decode_as)
+        return tf.data.Dataset.zip(attempts, tf.data.Dataset.from_tensor_slices(case_ids)).map(decode)
 
 
 def _read_shard(path: tf.Tensor, compression: str, *, skip: tf.Tensor, count: tf.Tensor) -> tf.data.Dataset:
-    """Exactly `count` records, or an error that names the shard.
+    """`count` records, each after its number. If some are lacking, an empty record follows the others.
 
     TensorFlow's own errors give only a byte offset, and a shard that ends early gives none. So its errors
-    are logged, and a mark follows the records: it is reached only if some are lacking.
+    are logged, and the empty record is the mark of them all.
     """
-
-    def checked(record: tf.Tensor) -> tf.Tensor:
-        fault = " is damaged, missing or unreadable. voxelbeam verify lists all damage."
-        with tf.control_dependencies([require(tf.strings.length(record) > 0, "The shard ", path, fault)]):
-            return tf.identity(record)
-
     # Unbuffered, a plain record is read straight into its tensor.
     kind, buffer_size = ("GZIP", None) if compression == "gzip" else ("", 0)
     records = tf.data.TFRecordDataset(path, kind, buffer_size).skip(skip).take(count)
     # The range bounds the attempts: a file that cannot be opened would be tried for ever.
     attempts = tf.data.Dataset.zip(tf.data.Dataset.range(count), records).ignore_errors(log_warning=True)
-    end_mark = tf.data.Dataset.from_tensors(b"")
-    return attempts.map(lambda _, record: record).concatenate(end_mark).take(count).map(checked)
+    return attempts.concatenate(tf.data.Dataset.from_tensors((count, b""))).take(count)
+
+
+def _after(check: tf.Operation, record: tf.Tensor) -> tf.Tensor:
+    with tf.control_dependencies([check]):
+        return tf.identity(record)
