@@ -1,4 +1,12 @@
 import functools
+import io
+import json
+import os
+import subprocess
+import sys
+import sysconfig
+import zipfile
+from pathlib import Path
 
 import pytest
 
@@ -37,3 +45,25 @@ def unbroken(source, tmp_path_factory):
         return files(Disk(), out)
 
     return built
+
+
+@pytest.fixture(scope="session")
+def run_job(tmp_path_factory):
+    """Runs a graph from a wheel alone, with the environment of the moment, and returns the worker's report."""
+    script, folders = Path(__file__).with_name("dataflow_worker.py"), {}
+    command = [sys.executable, "-I", "-S", script, sysconfig.get_path("purelib")]
+
+    def run(wheel, graph):
+        with zipfile.ZipFile(io.BytesIO(wheel)) as archive:
+            content = tuple(sorted((file.filename, file.CRC) for file in archive.infolist()))
+            if content not in folders:  # So that the same modules are compiled once.
+                folders[content] = tmp_path_factory.mktemp("installed")
+                archive.extractall(folders[content])
+        (path := tmp_path_factory.mktemp("job") / "graph").write_bytes(graph)
+        job = {"installed": str(folders[content]), "graph": str(path), "environment": dict(os.environ)}
+        print(json.dumps(job), file=host.stdin, flush=True)
+        return json.loads(host.stdout.readline()) | {"packed": [name for name, _ in content]}
+
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as host:
+        yield run
+        host.kill()  # Forked processes may hold its stdin open.

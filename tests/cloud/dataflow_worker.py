@@ -1,24 +1,51 @@
-"""Runs a staged job graph in this process, which stands in for Dataflow's workers.
+"""Runs staged job graphs, each in a process of its own, which stands in for Dataflow's workers.
 
-Usage: python -I -S dataflow_worker.py INSTALLED_WHEEL SITE_PACKAGES GRAPH. With -S no editable install is
-found, so voxelbeam comes from the wheel alone. Prints the job's counters and error as JSON.
+Usage: python -I -S dataflow_worker.py SITE_PACKAGES. With -S no editable install is found, so voxelbeam comes
+from a job's wheel alone. Each line of stdin is a job, and each line of stdout its counters and error, as JSON.
 """
 
+import gc
+import importlib
 import json
+import os
 import sys
 import tempfile
+import traceback
 import zipfile
 from pathlib import Path
 
+# Like a worker's image, this process holds libraries but no voxelbeam. They take seconds to import.
+LIBRARIES = ("apache_beam.runners.portability.fn_api_runner", "google.cloud.storage", "nibabel", "pydicom")
 
-def main(installed, site_packages, graph):
-    sys.path += [installed, site_packages]
+
+def serve(site_packages):
+    gc.set_threshold(200_000)
+    sys.path.append(site_packages)
     sys.modules["tensorflow"] = None  # No worker has it.
+    for library in LIBRARIES:
+        importlib.import_module(library)
+    gc.freeze()
+    for line in sys.stdin:
+        if not os.fork():
+            try:
+                print(json.dumps(run(**json.loads(line))), flush=True)
+                os._exit(0)
+            except BaseException:
+                traceback.print_exc()
+                os._exit(1)
+        if status := os.wait()[1]:
+            print(json.dumps({"error": f"The worker ended with status {status}."}), flush=True)
+
+
+def run(installed, graph, environment):
     from apache_beam.options.pipeline_options import PipelineOptions
     from apache_beam.portability.api import beam_runner_api_pb2
     from apache_beam.runners.portability.fn_api_runner import FnApiRunner
     from apache_beam.transforms.environments import EmbeddedPythonEnvironment
 
+    sys.path.insert(0, installed)
+    os.environ.clear()
+    os.environ.update(environment)
     pipeline = beam_runner_api_pb2.Pipeline.FromString(Path(graph).read_bytes())
     here = EmbeddedPythonEnvironment.default().to_runner_api(None)
     for environment in pipeline.components.environments.values():
@@ -36,8 +63,8 @@ def main(installed, site_packages, graph):
         report["repacked"] = sorted(wheel.namelist())
     ours = [module for name, module in sys.modules.items() if name.partition(".")[0] == "voxelbeam"]
     report["strays"] = [module.__file__ for module in ours if not module.__file__.startswith(installed)]
-    print(json.dumps(report))
+    return report
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    serve(*sys.argv[1:])

@@ -1,13 +1,5 @@
 """The real graph, submitted to the mock, and then run from what the submission staged."""
 
-import io
-import json
-import subprocess
-import sys
-import sysconfig
-import zipfile
-from pathlib import Path
-
 import pytest
 from apache_beam.portability.api import beam_runner_api_pb2
 
@@ -25,21 +17,12 @@ def staged(gcs, ending):
 
 
 @pytest.fixture
-def workers(dataflow, gcs, source, tmp_path):
-    """Has the mock run each job in a fresh process. Holds that process's report."""
+def workers(dataflow, gcs, source, run_job):
+    """Has the mock run each job in a process of its own. Holds that process's report."""
     report = {}
 
     def work(job):
-        (tmp_path / "graph").write_bytes(staged(gcs, "pipeline.pb"))
-        with zipfile.ZipFile(io.BytesIO(staged(gcs, ".whl"))) as wheel:
-            wheel.extractall(tmp_path / "installed")
-            report["packed"] = sorted(wheel.namelist())
-        script = Path(__file__).with_name("dataflow_worker.py")
-        arguments = [tmp_path / "installed", sysconfig.get_path("purelib"), tmp_path / "graph"]
-        done = subprocess.run(
-            [sys.executable, "-I", "-S", script, *arguments], capture_output=True, text=True
-        )
-        report.update(json.loads(done.stdout) if done.stdout else {"error": done.stderr})
+        report.update(run_job(staged(gcs, ".whl"), staged(gcs, "pipeline.pb")))
         report["left"] = gcs.names(f"{OUT}/.work")
         if report["error"]:
             dataflow.states, dataflow.errors = ["FAILED"], [report["error"], "Workflow failed."]
