@@ -137,6 +137,7 @@ def test_every_recipe_field_is_a_flag():
     )
 
 
+@pytest.mark.slow
 def test_each_command_imports_only_what_it_needs(source, out):
     write_brains(source, 2)
     script = """if True:
@@ -155,6 +156,7 @@ def test_each_command_imports_only_what_it_needs(source, out):
     assert python(script, "--help").stdout.endswith("\n[]\n")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", ["1", "2"])
 def test_ctrl_c_is_clean_and_the_build_carries_on(source, tmp_path, out, workers):
     write_brains(source, 4)
