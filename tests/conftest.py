@@ -14,11 +14,33 @@ os.environ["NO_GCE_CHECK"] = "true"
 os.environ.pop("GOOGLE_APPLICATION_CREDENTIALS", None)
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
+# Most of a test is the start of its graphs, which run for an instant. oneDNN's pass over each graph takes a
+# third of that start, and LLVM's tuning of machine code a third of each XLA compilation.
+QUICK_START = {
+    "TF_ENABLE_ONEDNN_OPTS": "0",
+    "XLA_FLAGS": "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true",
+}
+for name, value in QUICK_START.items():
+    os.environ.setdefault(name, value)
+# Beam makes hundreds of argument parsers in a build, and each would search the disk for translations.
+os.environ["LANGUAGE"] = "C"
+
 # TensorFlow and Beam make millions of objects, which by default are scanned again and again.
 gc.set_threshold(200_000)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # The imports stay to the end.
+
+
+@pytest.fixture(autouse=True)
+def whole_programs_start_with_the_defaults(request):
+    if request.node.get_closest_marker("slow"):
+        for name in QUICK_START:
+            request.getfixturevalue("monkeypatch").delenv(name, raising=False)
 
 
 @pytest.fixture(scope="session")
