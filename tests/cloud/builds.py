@@ -4,6 +4,7 @@ import json
 import multiprocessing
 import os
 import signal
+import sys
 from collections import Counter
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
@@ -152,18 +153,28 @@ def at(moment, action):
     assert len(calls) >= moment.count, f"the build never came to {moment}"
 
 
-# Children come from a server that has imported Beam already, which saves each of them two seconds.
 _PROCESSES = multiprocessing.get_context("forkserver")
-_PROCESSES.set_forkserver_preload(
-    ["voxelbeam.pipelines.graph", "voxelbeam.pipelines.runners", "voxelbeam.storage.gcs", "nibabel"]
-)
 barrier = _PROCESSES.Barrier
+
+
+def _preloaded():
+    """Children come from a server that has made their imports, which saves each of them two seconds."""
+    rooms = ("voxelbeam.pipelines", "voxelbeam.storage", "voxelbeam.transforms")
+    return [
+        "tests.conftest",  # For its setting of the garbage collector.
+        "voxelbeam.pipelines.graph",
+        "voxelbeam.pipelines.runners",
+        "voxelbeam.storage.gcs",
+        __name__,
+        *(name for name in list(sys.modules) if name.startswith(rooms)),  # A build imports some as it goes.
+    ]
 
 
 class Child:
     """A build in another process. At `moment` it is killed, or waits at the barrier `meeting`."""
 
     def __init__(self, *arguments, moment=None, meeting=None, **options):
+        _PROCESSES.set_forkserver_preload(_preloaded())
         self._answers, sender = _PROCESSES.Pipe(duplex=False)
         given = (sender, dict(os.environ), moment, meeting, arguments, options)
         self._process = _PROCESSES.Process(target=_build, args=given, daemon=True)
