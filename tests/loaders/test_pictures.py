@@ -65,8 +65,9 @@ def test_a_jpeg_s_crop_is_that_of_the_whole_picture(tmp_path, grey):
 def test_defaults_flip_and_turn_and_a_seed_repeats(tmp_path):
     write_pictures(tmp_path, [picture(coded(0, 4, 4, step=85), duplicates=100)])
     crops = loaders.image_input(tmp_path, batch_size=100, crop=(4, 4), size=(4, 4), seed=3)
-    assert crops().element_spec == tf.TensorSpec([100, 4, 4, 3], tf.bfloat16)
-    batch = gather(crops(), 1)
+    dataset = crops()
+    assert dataset.element_spec == tf.TensorSpec([100, 4, 4, 3], tf.bfloat16)
+    batch = gather(dataset, 1)
     assert (batch.min(), batch.max(), len(Counter(crop.tobytes() for crop in batch))) == (-1, 1, 8)
     np.testing.assert_array_equal(gather(crops(), 1), batch)
 
