@@ -1,5 +1,6 @@
 import gc
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -20,8 +21,10 @@ QUICK_START = {
     "TF_ENABLE_ONEDNN_OPTS": "0",
     "XLA_FLAGS": "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true",
 }
-for name, value in QUICK_START.items():
-    os.environ.setdefault(name, value)
+TF_DEFAULTS = bool(os.environ.get("VOXELBEAM_TEST_TF_DEFAULTS"))
+if not TF_DEFAULTS:
+    for name, value in QUICK_START.items():
+        os.environ.setdefault(name, value)
 # Beam makes hundreds of argument parsers in a build, and each would search the disk for translations.
 os.environ["LANGUAGE"] = "C"
 
@@ -33,6 +36,10 @@ settings.load_profile("seeded")
 
 
 def pytest_collection_finish():
+    # Grappler takes half of an iterator's start. tf.data heeds this only if it is set before the first op.
+    if not TF_DEFAULTS and (tf := sys.modules.get("tensorflow")):
+        tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
+        tf.debugging.disable_traceback_filtering()
     gc.freeze()  # The imports stay to the end.
 
 
