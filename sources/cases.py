@@ -62,41 +62,45 @@ def make_cases(found: Iterable[CaseFiles], channels: Sequence[str], recipe: Reci
     """The cases, and the reason for each of their files that is passed over."""
     collection = Collection([], tuple(channels))
     for files in found:
-        faults: list[Fault] = []
-        images = []
-        for image in files.images:
-            if isinstance(image, Missing):
-                faults.append(Fault(*image))
-            else:
-                images += _one_of(
-                    image, best_format(image.candidates, collection.left_out, files.suffix), faults
-                )
-        faults += files.faults
-
-        labels, no_label, unwanted = [], None, []
-        if not wants_labels(recipe):
-            unwanted = [scan for role in labels_of(files) for scan in role.candidates]
-        elif not isinstance(files.labels, Missing):
-            labels = _labels(files.labels, collection.left_out, files.suffix, faults)
-        elif place := files.labels.place or (images[0].file.path if images else ""):
-            no_label = missing_label(place, files.labels.cause, files.labels.remedy)
-
-        if len(channels) > 1 and [image.channels for image in images] == [1] and not faults:
-            images = [replace(images[0], channels=len(channels), take=tuple(range(len(channels))))]
-        case = Case(
-            files.case_id,
-            tuple(images),
-            tuple(labels),
-            files.subject,
-            files.split,
-            faults=tuple(faults),
-            no_label=no_label,
-        )
+        case = _case(files, len(channels), recipe, collection.left_out)
         collection.cases.append(case)
         collection.left_out.update(files.left_out or {})
         collection.extras.update(reasons_for(files.spare, UNWANTED_CHANNELS, but=case))
-        collection.extras.update(reasons_for(unwanted, UNWANTED_LABELS, but=case))
+        for role in () if wants_labels(recipe) else labels_of(files):
+            collection.extras.update(reasons_for(role.candidates, UNWANTED_LABELS, but=case))
     return collection
+
+
+def _case(files: CaseFiles, channels: int, recipe: Recipe, left_out: dict[str, str]) -> Case:
+    """Files in a second format are added to `left_out`."""
+    faults: list[Fault] = []
+    images = []
+    for image in files.images:
+        if isinstance(image, Missing):
+            faults.append(Fault(*image))
+        else:
+            images += _one_of(image, best_format(image.candidates, left_out, files.suffix), faults)
+    faults += files.faults
+
+    wanted, labels, no_label = files.labels if wants_labels(recipe) else (), [], None
+    if not isinstance(wanted, Missing):
+        labels = _labels(wanted, left_out, files.suffix, faults)
+    elif place := wanted.place or (images[0].file.path if images else ""):
+        no_label = missing_label(place, wanted.cause, wanted.remedy)
+
+    if (
+        channels > 1 and [image.channels for image in images] == [1] and not faults
+    ):  # One file holds them all.
+        images = [replace(images[0], channels=channels, take=tuple(range(channels)))]
+    return Case(
+        files.case_id,
+        tuple(images),
+        tuple(labels),
+        files.subject,
+        files.split,
+        faults=tuple(faults),
+        no_label=no_label,
+    )
 
 
 def labels_of(files: CaseFiles) -> Sequence[Role]:

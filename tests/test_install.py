@@ -60,6 +60,7 @@ def test_the_demo_runs_from_an_install(tmp_path, request, way):
         "cli",
         "loaders",
         "pipelines",
+        "sources",
         "transforms",
         cwd=ROOT,
     )

@@ -68,9 +68,8 @@ def _of_parts(files: CaseFiles, case: Case, channels: Sequence[str], recipe: Rec
     truth = (recipe.truth or "label").strip()
     labels: list[Role] | Missing = as_label([scan.read_as(part=truth) for scan in image.candidates])
     # Only a file that may go without a label is opened here. The survey finds any other that lacks one.
-    if (recipe.fit_from or not needs_label(recipe, case.split)) and truth.lower() not in _parts(
-        case.images[0]
-    ):
+    may_lack = recipe.fit_from or not needs_label(recipe, case.split)
+    if may_lack and truth.lower() not in _parts(case.images[0]):
         labels = Missing("", f"It has no dataset called {truth}.")
     return replace(files, images=images, labels=labels, faults=case.faults)
 

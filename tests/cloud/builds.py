@@ -159,10 +159,9 @@ barrier = _PROCESSES.Barrier
 
 def _preloaded():
     """Children come from a server that has made their imports, which saves each of them two seconds."""
-    rooms = ("voxelbeam.pipelines", "voxelbeam.storage", "voxelbeam.transforms")
+    rooms = ("voxelbeam.pipelines", "voxelbeam.sources", "voxelbeam.storage", "voxelbeam.transforms")
     return [
         "tests.conftest",  # For its setting of the garbage collector.
-        "voxelbeam.pipelines.graph",
         "voxelbeam.pipelines.runners",
         "voxelbeam.storage.gcs",
         __name__,

@@ -37,11 +37,9 @@ class Cropping:
         return cls(crop, global_box if crop.mode == "global" else None, grid_shape)
 
     def box(self, summary: Summary, settings: ScanSettings) -> Box:
-        return (
-            self.shared
-            if self.shared and not self.needs_own_box(summary, settings)
-            else own_box(summary, settings)
-        )
+        if self.shared and not self.needs_own_box(summary, settings):
+            return self.shared
+        return own_box(summary, settings)
 
     def needs_own_box(self, summary: Summary, settings: ScanSettings) -> bool:
         """Whether an earlier dataset's box would cut this case, or means nothing on its grid."""

@@ -114,8 +114,7 @@ def _route(of_a_batch: Group, job: Job) -> Iterator[object]:
 
 def assign_and_draft(reports: Iterable[Packed[BatchReport]], fit: Fit) -> Sharding:
     """Leaves the draft for the commit. Faults go to a file, which the driver prints on any runner, and stop the job."""
-    job = fit.job
-    work_dir = job.work_dir
+    job, work_dir = fit.job, fit.job.work_dir
     old, token = current_manifest(job.out)
     if token != job.replaces and (job.append or job.only_if_changed):
         raise lost_race(job.out)
