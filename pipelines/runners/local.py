@@ -17,7 +17,7 @@ class _OptionsThatKeepViews(PipelineOptions):  # type: ignore[misc]
     """Beam makes a new parser for each of a hundred views that a graph asks for: a quarter of a small build."""
 
     def view_as(self, cls: type[PipelineOptions]) -> PipelineOptions:
-        views = vars(self).setdefault("_views", {})
+        views = self.__dict__.setdefault("_views", {})
         if cls not in views:
             views[cls] = super().view_as(cls)
         return views[cls]
