@@ -50,6 +50,13 @@ def whole_programs_start_with_the_defaults(request):
             request.getfixturevalue("monkeypatch").delenv(name, raising=False)
 
 
+@pytest.fixture(autouse=True)
+def steps_alone_where_the_runner_shows_nothing(request):
+    folders = ("cli/report", "core", "loaders", "sources", "transforms")
+    if any(request.path.is_relative_to(Path(__file__).parent / folder) for folder in folders):
+        request.getfixturevalue("without_beam")
+
+
 @pytest.fixture(scope="session")
 def real_data():
     """The folder of real scans, which is no part of the repository."""

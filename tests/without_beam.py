@@ -1,7 +1,7 @@
 """Runs a graph's own steps one after another, for tests of layouts and formats, to which a Beam job adds nothing.
 
-Beam takes a quarter of a second for any graph, and a tiny build's steps take a tenth of that. A build on more than
-one worker still runs on Beam. `pipelines/test_rebuilding.py` shows that both ways write the same dataset.
+Beam takes a quarter of a second for any graph, and a tiny build's steps take a tenth of that. A build that asks for
+more than one worker still runs on Beam. `pipelines/test_rebuilding.py` shows that both ways write the same dataset.
 """
 
 import pickle
@@ -74,7 +74,7 @@ _PLAIN = SimpleNamespace(
 
 @pytest.fixture
 def without_beam(monkeypatch):
-    from voxelbeam.pipelines import runners
+    from voxelbeam.pipelines import run, runners
 
     on_beam = runners.run_locally
 
@@ -85,3 +85,5 @@ def without_beam(monkeypatch):
             return expand(None)
 
     monkeypatch.setattr(runners, "run_locally", run_locally)
+    for module in (run, runners.local):
+        monkeypatch.setattr(module, "usable_cores", lambda: 1)

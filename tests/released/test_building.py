@@ -80,6 +80,7 @@ def test_a_deleted_shard_is_written_again(name, stored, run, cli):
 
 
 @pytest.mark.parametrize("name", RELEASED)
+@pytest.mark.usefixtures("without_beam")
 def test_a_case_can_be_appended(name, stored, run, cli):
     out = stored(name)
     rows = rows_of(out)
@@ -96,6 +97,7 @@ def test_a_case_can_be_appended(name, stored, run, cli):
 
 
 @pytest.mark.parametrize("name", LABELLED)
+@pytest.mark.usefixtures("without_beam")
 def test_a_case_can_be_fitted(name, stored, run, out):
     stored(name)
     run(fitting(name), out)
