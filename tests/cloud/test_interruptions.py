@@ -36,6 +36,7 @@ STAGES = {
 LANDED = ("after the manifest", "deleting the old", "deleting scratch")
 
 
+@pytest.mark.slow
 @on(*(("disk", stage) for stage in STAGES), *(("gcs", stage) for stage in ("in a shard", "deleting the old")))
 def test_an_overwrite_killed_at_each_stage(source, unbroken, store, out, stage):
     old, new = unbroken("float16"), unbroken("float32")
@@ -55,6 +56,7 @@ def test_an_overwrite_killed_at_each_stage(source, unbroken, store, out, stage):
     assert files(store, out) == new | foreign
 
 
+@pytest.mark.slow
 @on(("disk", "in a shard"), ("gcs", "before the manifest"))
 def test_a_first_build_killed(source, unbroken, store, out, stage):
     assert Child(source, out, NEW, moment=STAGES[stage]).outcome() == "killed"
@@ -63,6 +65,7 @@ def test_a_first_build_killed(source, unbroken, store, out, stage):
     assert files(store, out) == unbroken("float32")
 
 
+@pytest.mark.slow
 @on(("disk", "in a shard"))
 def test_what_a_killed_build_left_goes_with_the_next_commit(source, unbroken, store, out, stage):
     assert Child(source, out, OLD, moment=STAGES[stage]).outcome() == "killed"
@@ -70,6 +73,7 @@ def test_what_a_killed_build_left_goes_with_the_next_commit(source, unbroken, st
     assert files(store, out) == unbroken("float32")
 
 
+@pytest.mark.slow
 @on(("gcs", "between shards"), ("disk", "after the manifest"))
 def test_an_append_killed(source, unbroken, store, out, tmp_path, stage):
     old, more, calm = unbroken("float32"), write_cases(tmp_path / "more", 3, first=4), str(tmp_path / "calm")

@@ -25,6 +25,7 @@ def kept(store, out):
     return {name: data for name, data in files(store, out).items() if not name.startswith(".work/surveys/")}
 
 
+@pytest.mark.slow
 @on(("disk", "listed"), ("disk", "before the manifest"), ("gcs", "before the manifest"))
 def test_of_two_builds_side_by_side_one_wins_whole(source, unbroken, store, out, stage):
     meeting = barrier(2)
@@ -35,6 +36,7 @@ def test_of_two_builds_side_by_side_one_wins_whole(source, unbroken, store, out,
     assert kept(store, out) == unbroken((ONE, OTHER)[winner].dtype)
 
 
+@pytest.mark.slow
 def test_the_same_build_twice_at_once(source, unbroken, store, out):
     # They meet in the first shard: a later one, the slower build might find whole, and keep.
     moment, meeting = Moment("during", "create", ".tfrecord"), barrier(2)
@@ -43,6 +45,7 @@ def test_the_same_build_twice_at_once(source, unbroken, store, out):
     assert kept(store, out) == unbroken("float32")
 
 
+@pytest.mark.slow
 @on(("gcs", "listed"), ("disk", "in a shard"), ("gcs", "in a shard"))
 def test_a_build_that_is_overtaken_says_so(source, unbroken, store, out, stage):
     def overtake():
@@ -54,6 +57,7 @@ def test_a_build_that_is_overtaken_says_so(source, unbroken, store, out, stage):
     assert kept(store, out) == unbroken("float16")
 
 
+@pytest.mark.slow
 def test_of_two_appends_none_is_lost_in_silence(unbroken, gcs, tmp_path):
     store, out = gcs, "gs://bucket/out"
     first, second = write_cases(tmp_path / "first", 1, first=4), write_cases(tmp_path / "second", 2, first=5)
@@ -68,6 +72,7 @@ def test_of_two_appends_none_is_lost_in_silence(unbroken, gcs, tmp_path):
     assert files(store, out) == dataset(store, out)
 
 
+@pytest.mark.slow
 def test_a_loser_deletes_nothing_of_a_later_build(source, unbroken, tmp_path):
     """The later build began after the winner's commit, so it may win in its turn."""
     store, out, later = Disk(), tmp_path, unbroken("bfloat16")
