@@ -11,10 +11,10 @@ from voxelbeam import storage
 from voxelbeam.errors import DataError, Fault, plural
 from voxelbeam.geometry import Box, Grid, Shape, Spacing
 
-FORMAT = 2
-"""The highest that this release reads. A dataset says 1, unless a reader of that format would misread it."""
+FORMAT = 3
+"""The highest that this release reads. A dataset says the lowest whose readers would not misread it."""
 MANIFEST = "manifest.json"
-Kind = Literal["volumes", "slices", "images"]
+Kind = Literal["volumes", "slices", "tiles", "images"]
 Method = Literal["global", "case", "ct", "range", "rgb", "none"]
 
 
@@ -148,6 +148,18 @@ class SourceGrid(_Model):
     """What else its format needs to write a label as that file is written."""
 
 
+class TilesPlace(_Model):
+    """Where a case's tiles lie in its shard, so that a reader need not look for them."""
+
+    start: int
+    head_bytes: int
+    stamp: int
+    """The number of the head's frame, from which the tiles' frames count on."""
+    depth: int
+    types: tuple[str, ...]
+    """These two are the head's too. A TensorFlow graph must know them before it reads."""
+
+
 class CaseRow(_Model):
     """One line of `cases.jsonl`."""
 
@@ -176,6 +188,7 @@ class CaseRow(_Model):
     targets: dict[str, int | float | None] = _optional({})
     """A word's index, or -1 for none; a number, or None for none, which is NaN in a record."""
     warnings: dict[str, str] = {}
+    tiles: TilesPlace | None = _optional(None)
 
 
 class Manifest(_Model):

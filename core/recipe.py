@@ -145,10 +145,13 @@ class Recipe(BaseModel):
         Option("geometry", "N", "the crop that pictures are drawn for (default: 512)", kinds=("images",)),
     ] = 512
     records: Annotated[
-        Literal["volume", "slices"],
+        Literal["volume", "slices", "tiles"],
         AS_WORD,
         Option(
-            "records", "volume|slices", "one record for each case (default), or each slice", on_fit="default"
+            "records",
+            "volume|slices|tiles",
+            "one record for each case (default) or each slice, or compressed tiles, which suit a bucket",
+            on_fit="default",
         ),
     ] = "volume"
     dtype: Annotated[
@@ -243,6 +246,8 @@ class Recipe(BaseModel):
             raise ValueError(
                 "--mean and --std cannot go with --normalize case or none, nor with range or rgb"
             )
+        if self.records == "tiles" and self.compression != "none":
+            raise ValueError("--records tiles are compressed already: leave out --compression")
         if self.folds and self.validation:
             raise ValueError("--folds takes the place of --validation: give one of them")
         if self.classes and self.label_map:

@@ -65,16 +65,34 @@ def numpy_dtype(name: str) -> np.dtype[Any]:
 
 
 def encode_record(features: Mapping[str, Feature]) -> Iterator[Buffer]:
-    """One framed record, in pieces. Features go out sorted by name, so that the bytes repeat."""
-    entries = [_map_entry(name, features[name]) for name in sorted(features)]
-    example = _field(1, _concatenated(entries))
-    length = struct.pack("<Q", example.size)
+    """One framed record, in pieces."""
+    return framed(encode_example(features))
+
+
+def encode_example(features: Mapping[str, Feature]) -> Payload:
+    """Features go out sorted by name, so that the bytes repeat."""
+    return _field(1, _concatenated([_map_entry(name, features[name]) for name in sorted(features)]))
+
+
+def framed(payload: Payload) -> Iterator[Buffer]:
+    length = struct.pack("<Q", payload.size)
     yield length + _masked(google_crc32c.value(length))
     crc = 0
-    for chunk in example.chunks:
+    for chunk in payload.chunks:
         crc = google_crc32c.extend(crc, chunk)
         yield chunk
     yield _masked(crc)
+
+
+def unframed(frame: Buffer) -> memoryview:
+    """What one whole frame holds. ValueError if it is damaged."""
+    view = memoryview(frame)
+    payload = view[HEADER_BYTES:-FOOTER_BYTES]
+    if _record_length(bytes(view[:HEADER_BYTES]), "a frame") != len(payload):
+        raise ValueError("a frame is not of the size that was listed")
+    if _masked(google_crc32c.value(payload)) != view[-FOOTER_BYTES:]:
+        raise ValueError("a frame fails its checksum")
+    return payload
 
 
 def gzipped(chunks: Iterable[Buffer]) -> Iterator[bytes]:
@@ -98,7 +116,7 @@ def read_records(
             raise BadFile(path, f"It is damaged: {error}.", "Copy or build it again.") from None
 
 
-def parse_example(record: bytes) -> dict[str, ParsedFeature]:
+def parse_example(record: Buffer) -> dict[str, ParsedFeature]:
     """Each feature as a list of byte strings, or a float32 or int64 array. ValueError if it is no Example."""
     features: dict[str, ParsedFeature] = {}
     for number, body in _fields(memoryview(record)):

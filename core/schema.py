@@ -10,6 +10,16 @@ LABEL = "label"
 FOREGROUND_INDEX = "foreground_index"
 FOREGROUND_CLASS = "foreground_class"
 
+# A tiled volume, and what its head has beside the small features above.
+TILES = "tiles"
+SCANNED = "scanned"
+TILE_ORIGIN = "tile_origin"
+TILE_SHAPE = "tile_shape"
+TILE_COUNTS = "tile_counts"
+TYPES = "types"
+FRAME_BYTES = "frame_bytes"
+CONVERSIONS = "conversions"
+
 # A picture.
 FILENAME = "filename"
 ENCODED = "bytes"

@@ -33,7 +33,8 @@ def execute(prepared: Prepared, run: Run, watcher: Watcher, *, write: bool) -> b
     """Run the graph, and raise our own error for a job that stopped. Returns whether the job has ended."""
     job, cases = prepared.job, prepared.cases
     work_dir = job.work_dir
-    if write and not storage.is_remote(job.out):
+    # Plain voxels take longer to send to a bucket and back than to make again.
+    if write and (job.kind == "tiles" or not storage.is_remote(job.out)):
         job = replace(job, kept_voxels=work_dir.kept_voxels)
     watcher.listed(job, len(cases))
 

@@ -35,7 +35,7 @@ class Job:
     progress: str | None = None
     """The channel that workers tick in."""
     kept_voxels: str | None = None
-    """A local folder in which the first pass may keep a case's resampled voxels for the second."""
+    """A folder in which the first pass may keep a case's resampled voxels, or its tiles, for the second."""
 
     @property
     def recipe(self) -> Recipe:

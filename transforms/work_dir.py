@@ -48,7 +48,7 @@ class WorkDir:
 
     @property
     def kept_voxels(self) -> str:
-        """Resampled voxels, on their way from the first pass to the second."""
+        """Resampled voxels or tiles, on their way from the first pass to the second."""
         return storage.join(self.folder, "voxels")
 
     @property

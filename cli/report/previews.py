@@ -10,7 +10,7 @@ from PIL import Image
 from voxelbeam import storage
 from voxelbeam.cli.report.thumbnails import SIDE, Layer, Planes, Thumbnail, data_url
 from voxelbeam.dataset.cases import CaseArrays, as_rgb, open_picture, stack, take_out_ignored
-from voxelbeam.dataset.record import Record
+from voxelbeam.dataset.record import record_in_memory
 from voxelbeam.errors import BadFile, MissingFile
 from voxelbeam.geometry import Grid
 from voxelbeam.manifest import CaseRow, Manifest
@@ -54,7 +54,7 @@ def preview_case(folder: str, manifest: Manifest, row: CaseRow, channel: int | N
         with decoding(path, "a shard of this dataset"):
             if manifest.kind == "images":
                 return _picture_preview(open_picture(examples, row.case_id))
-            records = (Record.in_memory(manifest, example) for example in examples)
+            records = (record_in_memory(manifest, example) for example in examples)
             voxels = stack(records, row.case_id, row.records, numpy_dtype(str(manifest.dtype)))
     except MissingFile:
         return Preview(problem=f"{row.shard} is missing.")

@@ -63,7 +63,7 @@ def read_case(manifest: Manifest, file: ShardFile, entry: CaseEntry) -> StoredCa
     if manifest.kind == "images":
         image = _picture_pixels(manifest, file, entry)
     else:
-        with file.records(entry.first_record, entry.records) as records:
+        with file.records(entry.first_record, entry.records, entry.tiles) as records:
             voxels = stack(records, entry.case_id, entry.records, np.float32)
         image = voxels.image
         if voxels.label is not None:
@@ -81,17 +81,15 @@ def stack(records: Iterable[Record], case_id: str, count: int, dtype: DTypeLike)
     """Read a case's `count` records, with the image as `dtype`. ValueError if they are not that case's."""
     own = checked_records(records, case_id, count)
     first = next(own)
-    whole, (depth, *plane) = Box.whole(first.layout.shape), first.layout.shape
-    image = np.empty((count * depth, *plane, len(first.layout.background)), dtype)
+    whole, (depth, *plane) = Box.whole(first.shape), first.shape
+    image = np.empty((count * depth, *plane, len(first.background)), dtype)
     label = None
-    if first.layout.label:
+    if first.has_label:
         label = np.empty(image.shape[:3], numpy_dtype(str(first.manifest.label_dtype)))
     for number, record in enumerate(itertools.chain([first], own)):
         planes = slice(number * depth, (number + 1) * depth)
-        record.read_image(whole, image[planes])
-        if label is not None:
-            record.read_label(whole, label[planes])
-    return CaseArrays(image, label, first.layout.origin, first.background)
+        record.read(whole, image[planes], None if label is None else label[planes])
+    return CaseArrays(image, label, first.origin, first.background)
 
 
 def checked_records(records: Iterable[Record], case_id: str, count: int) -> Iterator[Record]:
@@ -99,7 +97,7 @@ def checked_records(records: Iterable[Record], case_id: str, count: int) -> Iter
     remaining = iter(records)
     for _ in range(count):
         record = next(remaining, None)
-        if record is None or record.layout.case_id != case_id:
+        if record is None or record.case_id != case_id:
             raise _misplaced(case_id)
         yield record
 

@@ -50,7 +50,9 @@ class Patches(Sequence[Any]):
         index = range(self.length)[operator.index(index)]
         random = np.random.default_rng(None if self.seed is None else (self.seed, 1, index))
         entry, within = self._place(index, random)
-        with self.selection.files[entry.shard].records(entry.first_record + within) as records:
+        with self.selection.files[entry.shard].records(
+            entry.first_record + within, 1, entry.tiles
+        ) as records:
             (record,) = checked_records(records, entry.case_id, 1)
             image, label = self._cut(record, self.sampler.box(record, random))
         patch = self._finished(image, label, entry)
@@ -96,20 +98,18 @@ class Patches(Sequence[Any]):
 
     def _cut(self, record: Record, box: Box) -> tuple[NDArray[np.float32], NDArray[Any] | None]:
         """The image `[d, h, w, C]`, which lies in memory as it will be given, and the stored label."""
-        channels = len(record.layout.background)
+        channels = len(record.manifest.channels)
         if self.channels_first:
             image = np.moveaxis(np.empty((channels, *box.shape), np.float32), 0, -1)
         else:
             image = np.empty((*box.shape, channels), np.float32)
-        inside = box & Box.whole(record.layout.shape)
+        label = np.empty(box.shape, numpy_dtype(str(record.manifest.label_dtype))) if self._labelled else None
+        inside = box & Box.whole(record.shape)
         region = inside.slices(box.start)
-        record.read_image(inside, image[region])
+        record.read(inside, image[region], None if label is None else label[region])
         _pad(image, region, record.background if self.pad == "background" else None)
-        if not self._labelled:
-            return image, None
-        label = np.empty(box.shape, numpy_dtype(str(record.manifest.label_dtype)))
-        record.read_label(inside, label[region])
-        _pad(label, region, 0 if self.pad == "background" else None)
+        if label is not None:
+            _pad(label, region, 0 if self.pad == "background" else None)
         return image, label
 
     def _finished(self, image: NDArray[np.float32], label: NDArray[Any] | None, entry: CaseEntry) -> Patch:

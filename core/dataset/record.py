@@ -2,49 +2,94 @@
 
 from dataclasses import dataclass
 from math import prod
-from typing import Any, Self
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from voxelbeam.dataset.layout import RecordLayout
 from voxelbeam.dataset.ranges import MemoryRanges, Ranges
-from voxelbeam.geometry import Box
+from voxelbeam.dataset.tiled_record import TiledRecord
+from voxelbeam.geometry import Box, Shape
 from voxelbeam.manifest import Manifest
 from voxelbeam.records import Span, numpy_dtype
 from voxelbeam.storage import Buffer
 
 
-@dataclass(frozen=True)
-class Record:
+class Record(Protocol):
     """Its methods raise ValueError where the bytes are not what the manifest describes."""
+
+    @property
+    def manifest(self) -> Manifest: ...
+
+    @property
+    def case_id(self) -> str: ...
+
+    @property
+    def shape(self) -> Shape: ...
+
+    @property
+    def origin(self) -> Shape: ...
+
+    @property
+    def has_label(self) -> bool: ...
+
+    @property
+    def background(self) -> NDArray[Any]:
+        """Each channel's value, rounded as the stored voxels were."""
+
+    def foreground(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """Flat positions of some labelled voxels, and the class at each. Both are empty without a label."""
+
+    def read(self, box: Box, image: NDArray[Any], label: NDArray[Any] | None) -> None:
+        """Fill `image`, which is `[*box.shape, C]` of any type and strides, and `label`, of the box's shape."""
+
+
+def record_in_memory(manifest: Manifest, example: Buffer) -> Record:
+    if manifest.kind == "tiles":
+        return TiledRecord.in_memory(manifest, example)
+    ranges = MemoryRanges(example)
+    return PlainRecord(manifest, RecordLayout.locate(ranges.read, Span(0, len(example)), manifest), ranges)
+
+
+@dataclass(frozen=True)
+class PlainRecord:
+    """A `Record` whose voxels lie normalised, row after row."""
 
     manifest: Manifest
     layout: RecordLayout
     ranges: Ranges
 
-    @classmethod
-    def in_memory(cls, manifest: Manifest, example: Buffer) -> Self:
-        ranges = MemoryRanges(example)
-        return cls(manifest, RecordLayout.locate(ranges.read, Span(0, len(example)), manifest), ranges)
+    @property
+    def case_id(self) -> str:
+        return self.layout.case_id
+
+    @property
+    def shape(self) -> Shape:
+        return self.layout.shape
+
+    @property
+    def origin(self) -> Shape:
+        return self.layout.origin
+
+    @property
+    def has_label(self) -> bool:
+        return self.layout.label is not None
 
     @property
     def background(self) -> NDArray[Any]:
-        """Each channel's value, rounded as the stored voxels were."""
         return np.array(self.layout.background, np.float32).astype(numpy_dtype(str(self.manifest.dtype)))
 
     def foreground(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         return self.layout.foreground(self.ranges.read)
 
-    def read_image(self, box: Box, out: NDArray[Any]) -> None:
-        """Fill `out`, which is `[*box.shape, C]` of any type and strides."""
-        self._read_rows(self.layout.image, str(self.manifest.dtype), box, out)
-
-    def read_label(self, box: Box, out: NDArray[Any]) -> None:
-        """Fill `out`, which has the box's shape."""
+    def read(self, box: Box, image: NDArray[Any], label: NDArray[Any] | None) -> None:
+        self._read_rows(self.layout.image, str(self.manifest.dtype), box, image)
+        if label is None:
+            return
         if self.layout.label is None:
-            raise ValueError(f"the record of {self.layout.case_id} has no label")
-        self._read_rows(self.layout.label, str(self.manifest.label_dtype), box, out)
+            raise ValueError(f"the record of {self.case_id} has no label")
+        self._read_rows(self.layout.label, str(self.manifest.label_dtype), box, label)
 
     def _read_rows(self, array: Span, dtype: str, box: Box, out: NDArray[Any]) -> None:
         """Read the band of whole rows that the box crosses in each plane, and copy the box's columns."""

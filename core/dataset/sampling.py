@@ -26,7 +26,7 @@ class Sampler:
 
     def box(self, record: Record, random: np.random.Generator) -> Box:
         """Inside the record, but along an axis where that is too short: there the record lies in the middle."""
-        extent, sides = np.array(record.layout.shape), np.array(self.shape)
+        extent, sides = np.array(record.shape), np.array(self.shape)
         centered = (extent - sides) // 2
         first = np.minimum(centered, 0)
         last = np.maximum(extent - sides, first)
@@ -49,4 +49,4 @@ def _foreground_voxel(record: Record, random: np.random.Generator) -> NDArray[np
     if not positions.size:
         return None
     position = random.choice(positions[classes == random.choice(np.unique(classes))])
-    return np.array(np.unravel_index(position, record.layout.shape))
+    return np.array(np.unravel_index(position, record.shape))

@@ -12,7 +12,8 @@ from voxelbeam.dataset import checks
 from voxelbeam.dataset.shards import ShardFile
 from voxelbeam.errors import DataError, UsageError, plural, some
 from voxelbeam.geometry import Affine, Shape, Spacing, shape_text, triple
-from voxelbeam.manifest import Manifest, Shard, dataset_folder, read_cases
+from voxelbeam.manifest import Manifest, Shard, TilesPlace, dataset_folder, read_cases
+from voxelbeam.tiles.head import are_known
 
 Path = str | os.PathLike[str]
 
@@ -34,6 +35,7 @@ class CaseEntry(NamedTuple):
     affine: Affine | None
     spacing: Spacing | None
     targets: dict[str, int | float | None]
+    tiles: TilesPlace | None
 
 
 @dataclass(frozen=True)
@@ -92,6 +94,7 @@ class Selection:
                 affine=row.grid.affine if row.grid else None,
                 spacing=row.grid.spacing if row.grid else None,
                 targets=row.targets,
+                tiles=row.tiles,
             )
             for line, row in enumerate(read_cases(self.folder, self.manifest))
             if row.shard in numbers
@@ -99,9 +102,11 @@ class Selection:
         listed: Counter[int] = Counter()
         for case in cases:
             listed[case.shard] += case.records
+        table = storage.join(self.folder, self.manifest.cases)
         if wrong := [shard.path for n, shard in enumerate(self.shards) if listed[n] != shard.records]:
-            table = storage.join(self.folder, self.manifest.cases)
             raise DataError(f"{table} is damaged: it and the manifest disagree about {some(wrong)}.")
+        if wrong := [case.case_id for case in cases if not self._has_its_tiles(case)]:
+            raise DataError(f"{table} is damaged: it does not describe the tiles of {some(wrong)}.")
         return sorted(cases, key=lambda case: (case.shard, case.first_record))
 
     @property
@@ -134,6 +139,11 @@ class Selection:
             found = some(map(shape_text, sorted(shapes)))
             raise checks.refusal("patch", None, f"the records differ in shape ({found}). Give a patch.")
         return shapes.pop()[1:] if self.manifest.kind == "slices" else shapes.pop()
+
+    def _has_its_tiles(self, case: CaseEntry) -> bool:
+        if self.manifest.kind != "tiles" or case.tiles is None:
+            return self.manifest.kind != "tiles" and case.tiles is None
+        return are_known(case.tiles.types, len(self.manifest.channels), case.tiles.depth)
 
     def check_sizes(self) -> None:
         """Raise a `DataError` that names the shards that are missing or of another size, from one listing."""

@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 from voxelbeam import storage
 from voxelbeam.dataset.layout import RecordLayout, buffered
 from voxelbeam.dataset.ranges import BucketRanges, FileRanges, Ranges
-from voxelbeam.dataset.record import Record
+from voxelbeam.dataset.record import PlainRecord, Record, record_in_memory
+from voxelbeam.dataset.tiled_record import TiledRecord
 from voxelbeam.errors import BadFile, DataError, StorageError
-from voxelbeam.manifest import Manifest, Shard
+from voxelbeam.manifest import Manifest, Shard, TilesPlace
 from voxelbeam.records import FOOTER_BYTES, HEADER_BYTES, ReadAt, Span, locate_example, read_records
 
 # Stamps of the files that were found whole, each in the slot of its hash. Forked processes share this memory,
@@ -67,26 +68,32 @@ class ShardFile:
         return layouts
 
     @contextmanager
-    def records(self, first: int, count: int = 1) -> Iterator[Iterator[Record]]:
+    def records(
+        self, first: int, count: int = 1, tiles: TilesPlace | None = None
+    ) -> Iterator[Iterator[Record]]:
         """Check the shard, and give `count` records from the number `first`, to be read within the block.
 
-        Of an uncompressed volume, only the voxels that are asked for are read. A ValueError in the block
-        becomes a `DataError` that names the shard.
+        Of an uncompressed volume, only the voxels that are asked for are read. `tiles` is from the row of a
+        tiled case, whose frames are checked as they are read, in place of the whole shard. A ValueError in the
+        block becomes a `DataError` that names the shard.
         """
-        entry = self._checked_object or self.check()
+        entry = self._checked_object or (self._stat() if tiles else self.check())
         remote = storage.is_remote(self.path)
         if remote:  # Each request names the generation, so nothing need be asked again.
             self._checked_object = entry
         with self._opened(entry) as ranges:
+            if tiles:
+                yield iter([TiledRecord.in_file(self._manifest, entry, tiles, ranges)])
+                return
             if self._manifest.compression == "gzip":
                 examples = itertools.islice(read_records(entry, "gzip", skip=first), count)
-                yield (Record.in_memory(self._manifest, example) for example in examples)
+                yield (record_in_memory(self._manifest, example) for example in examples)
                 return
             spans = self._examples(entry, ranges, first, count)
             if remote and self._manifest.kind == "slices":  # One request for each, and not five.
-                yield (Record.in_memory(self._manifest, example) for example in ranges.read_each(spans))
+                yield (record_in_memory(self._manifest, example) for example in ranges.read_each(spans))
             else:
-                yield (Record(self._manifest, self._layout(ranges, span), ranges) for span in spans)
+                yield (PlainRecord(self._manifest, self._layout(ranges, span), ranges) for span in spans)
 
     def damaged(self, cause: str) -> DataError:
         return DataError(

@@ -16,7 +16,7 @@ from voxelbeam.transforms.job import Job
 from voxelbeam.transforms.scan.summary import Probed, Summary
 
 # By the name that a layout or a manifest gives. Imported on use, as each has its own libraries.
-_MODULES = {"volumes": "volumes", "slices": "volumes", "images": "pictures"}
+_MODULES = {"volumes": "volumes", "slices": "volumes", "tiles": "tiles", "images": "pictures"}
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,10 +1,11 @@
-"""Voxels that were costly to make, kept on the local disk from the first pass for the second.
+"""What the first pass made of a case's voxels, kept under OUT for the second: resampled arrays, or tiles.
 
-They only save time. Where a file is missing or damaged, the second pass reads the sources again.
+It only saves time. Where a file is missing or damaged, the second pass reads the sources again.
 """
 
 import json
 import shutil
+from collections.abc import Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -12,54 +13,60 @@ import xxhash
 
 from voxelbeam import storage
 from voxelbeam.errors import StorageError
-from voxelbeam.geometry import triple
 from voxelbeam.transforms.case import Case
 from voxelbeam.transforms.job import Job
-from voxelbeam.transforms.scan.volume import Voxels
-from voxelbeam.transforms.voxels.arrays import bytes_of
+from voxelbeam.transforms.voxels.arrays import Array, bytes_of
 
 _FEWEST_BYTES = 1 << 20
 _FREE_CASES = 32
 _FREE_SHARE = 0.05
 
 
-def keep(case: Case, digest: str, voxels: Voxels, job: Job) -> None:
-    """Write the voxels, if the job keeps any, they are worth a file, and the disk has room to spare."""
-    arrays = [*voxels.channels, *([] if voxels.label is None else [voxels.label])]
-    size = sum(array.nbytes for array in arrays)
-    if not job.kept_voxels or size < _FEWEST_BYTES:
-        return
-    header = [voxels.shape, [array.dtype.name for array in arrays], len(voxels.channels)]
-    with suppress(OSError, StorageError):
+def has_room_for(size: int, job: Job) -> bool:
+    """Whether so many bytes of plain voxels are worth a file, and OUT is on a disk with room to spare."""
+    if size < _FEWEST_BYTES or not job.kept_voxels:
+        return False
+    try:
         disk = shutil.disk_usage(job.out)
-        if disk.free > max(_FREE_CASES * size, _FREE_SHARE * disk.total):
-            chunks = [memoryview(json.dumps(header).encode() + b"\n"), *map(bytes_of, arrays)]
+    except OSError:
+        return False
+    return disk.free > max(_FREE_CASES * size, _FREE_SHARE * disk.total)
+
+
+def keep(case: Case, digest: str, arrays: Sequence[Array], job: Job) -> None:
+    """Write contiguous arrays, if the job keeps any. `digest` is that of the voxels that they come from."""
+    if job.kept_voxels:
+        header = json.dumps([_checksum(arrays), [(array.shape, array.dtype.str) for array in arrays]])
+        with suppress(OSError, StorageError):
+            chunks = [memoryview(f"{header}\n".encode()), *map(bytes_of, arrays)]
             storage.create(_path(case, digest, job.kept_voxels), chunks)
 
 
-def size_of(case: Case, digest: str, job: Job) -> int:
-    """The bytes that are kept for a case, or 0."""
-    entry = storage.stat(_path(case, digest, job.kept_voxels)) if job.kept_voxels else None
-    return entry.size if entry else 0
+def find(case: Case, digest: str, job: Job) -> storage.Entry | None:
+    return storage.stat(_path(case, digest, job.kept_voxels)) if job.kept_voxels else None
 
 
-def take(case: Case, digest: str, job: Job) -> Voxels | None:
-    """The kept voxels, if they have this digest. Their file is deleted, to make room for the shard."""
-    if not job.kept_voxels:
-        return None
-    path = _path(case, digest, job.kept_voxels)
+def take(file: storage.Entry, job: Job) -> list[Array] | None:
+    """The kept arrays, if they are whole. Their file is deleted, to make room for the shard."""
     try:
-        with storage.open(path) as stream:
-            shape, dtypes, channels = json.loads(stream.readline(1 << 20))
-            arrays = [np.empty(shape, dtype) for dtype in dtypes]
+        with storage.open(file) as stream:
+            checksum, forms = json.loads(stream.readline(1 << 20))
+            arrays = [np.empty(shape, dtype) for shape, dtype in forms]
             for array in arrays:
                 stream.readinto(bytes_of(array))  # type: ignore[attr-defined]
-        voxels = Voxels(triple(shape), arrays[:channels], arrays[channels] if arrays[channels:] else None)
     except (OSError, StorageError, ValueError, TypeError, MemoryError):
         return None
     finally:
-        storage.delete(job.out, [path])
-    return voxels if voxels.digest() == digest else None
+        storage.delete(job.out, [file.path])
+    return arrays if _checksum(arrays) == checksum else None
+
+
+def _checksum(arrays: Sequence[Array]) -> str:
+    checksum = xxhash.xxh3_64()
+    for array in arrays:
+        checksum.update(f"{array.shape}{array.dtype.str}".encode())
+        checksum.update(bytes_of(array))
+    return checksum.hexdigest()
 
 
 def _path(case: Case, digest: str, folder: str) -> str:

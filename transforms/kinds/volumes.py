@@ -1,6 +1,6 @@
 """The two passes over a volume: `scan` reads and normalises it, and this frames it as records."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from voxelbeam import schema
 from voxelbeam.errors import StorageError
-from voxelbeam.geometry import Box
+from voxelbeam.geometry import Box, triple
 from voxelbeam.manifest import Kind
 from voxelbeam.recipe import Recipe
 from voxelbeam.records import Feature, Payload, encode_record, numpy_dtype
@@ -22,7 +22,7 @@ from voxelbeam.transforms.scan.memory import FEWER_AT_ONCE
 from voxelbeam.transforms.scan.normalising import NormalisedImage, label_slabs
 from voxelbeam.transforms.scan.reader import open_volume, read_headers
 from voxelbeam.transforms.scan.summary import Probed, Summary
-from voxelbeam.transforms.scan.volume import Voxels
+from voxelbeam.transforms.scan.volume import Volume, Voxels
 from voxelbeam.transforms.voxels.arrays import Array, bytes_of
 from voxelbeam.transforms.voxels.labels import ignore_mark
 from voxelbeam.transforms.voxels.runs import sample_foreground
@@ -32,7 +32,7 @@ STORES_ARRAYS = True
 
 
 def stored_kind(recipe: Recipe) -> Kind:
-    return "slices" if recipe.records == "slices" else "volumes"
+    return "volumes" if recipe.records == "volume" else recipe.records
 
 
 def probe(case: Case, job: Job) -> Probed:
@@ -42,12 +42,23 @@ def probe(case: Case, job: Job) -> Probed:
 def summarise(case: Case, job: Job) -> Summary:
     """What the plan needs to know of a case. Raises `BadFile` or `FaultyCases` if it is faulty."""
 
+    def keep(volume: Volume, summary: Summary) -> Summary:
+        label = volume.voxels.label
+        arrays = [*volume.voxels.channels, *([] if label is None else [label])]
+        size = sum(array.nbytes for array in arrays)
+        if volume.is_costly and not case.stored and kept_voxels.has_room_for(size, job):
+            kept_voxels.keep(case, summary.digest, arrays, job)
+        return summary
+
+    return first_pass(case, job, keep)
+
+
+def first_pass(case: Case, job: Job, finish: Callable[[Volume, Summary], Summary]) -> Summary:
+    """Read and measure a case, and call `finish` while it is still in memory."""
+
     def attempt(alone: bool) -> Summary:
         with open_volume(case, job.settings, alone) as volume:
-            summary = measure(case, volume, job.settings)
-            if volume.is_costly and not case.stored:
-                kept_voxels.keep(case, summary.digest, volume.voxels, job)
-        return summary
+            return finish(volume, measure(case, volume, job.settings))
 
     return memory.alone_if_refused(attempt)
 
@@ -62,12 +73,13 @@ def size_of(case: Case, summary: Summary, box: Box, job: Job) -> StoredSize:
 def encode(task: CaseTask, job: Job) -> Iterator[Buffer]:
     """The case's framed records, in pieces. A piece's memory may be reused for the next."""
     settings = job.settings
-    with _voxels_again(task, job) as voxels:
+    with second_pass(task, job) as found:
+        voxels = _from_arrays(found, len(settings.channels)) if isinstance(found, list) else found
         image = NormalisedImage(voxels, task.scaling, settings)
         shared: dict[str, Feature] = {
             schema.CASE_ID: task.case.case_id.encode(),
             schema.BACKGROUND: image.background.astype(np.float32),
-            **_targets(task.case, job),
+            **target_features(task.case, job),
         }
         for box in _slices(task.box) if job.kind == "slices" else [task.box]:
             features: dict[str, Feature] = {
@@ -83,13 +95,13 @@ def encode(task: CaseTask, job: Job) -> Iterator[Buffer]:
 
 
 @contextmanager
-def _voxels_again(task: CaseTask, job: Job) -> Iterator[Voxels]:
-    """The very voxels that the first pass measured."""
+def second_pass(task: CaseTask, job: Job) -> Iterator[list[Array] | Voxels]:
+    """The arrays that the first pass kept, or else the very voxels that it measured."""
     case = task.case
     try:
-        if size := kept_voxels.size_of(case, task.digest, job):
-            with memory.reserved(case.place, size):
-                if kept := kept_voxels.take(case, task.digest, job):
+        if file := kept_voxels.find(case, task.digest, job):
+            with memory.reserved(case.place, file.size):
+                if kept := kept_voxels.take(file, job):
                     yield kept
                     return
         with ExitStack() as room:
@@ -102,7 +114,7 @@ def _voxels_again(task: CaseTask, job: Job) -> Iterator[Voxels]:
         raise StorageError(f"Memory ran out in the second pass. {FEWER_AT_ONCE} {error}") from None
 
 
-def _targets(case: Case, job: Job) -> dict[str, Feature]:
+def target_features(case: Case, job: Job) -> dict[str, Feature]:
     features: dict[str, Feature] = {}
     for target in job.targets:
         value = case.targets.get(target.name)
@@ -111,6 +123,10 @@ def _targets(case: Case, job: Job) -> dict[str, Feature]:
         else:
             features[schema.target(target.name)] = [-1 if value is None else int(value)]
     return features
+
+
+def _from_arrays(arrays: list[Array], channels: int) -> Voxels:
+    return Voxels(triple(arrays[0].shape), arrays[:channels], arrays[channels] if arrays[channels:] else None)
 
 
 def _label_features(label: Array, ignored: int | None, box: Box, dtype: np.dtype[Any]) -> dict[str, Feature]:

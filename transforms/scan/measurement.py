@@ -7,9 +7,9 @@ import numpy as np
 from voxelbeam.errors import BadFile, some
 from voxelbeam.geometry import EMPTY_BOX, Box
 from voxelbeam.manifest import Scaling
+from voxelbeam.normalising import Normaliser
 from voxelbeam.transforms.case import Case
 from voxelbeam.transforms.scan import contrast
-from voxelbeam.transforms.scan.normalising import Normaliser
 from voxelbeam.transforms.scan.settings import ChannelSpec, ScanSettings
 from voxelbeam.transforms.scan.summary import ChannelSummary, Summary, split_at
 from voxelbeam.transforms.scan.volume import Volume, class_name

@@ -6,9 +6,9 @@ from typing import TypeVar
 
 from voxelbeam.geometry import Box, Shape, same_spacing
 from voxelbeam.manifest import Channel, Scaling, Statistics
+from voxelbeam.normalising import Normaliser
 from voxelbeam.option_values import Crop
 from voxelbeam.transforms.scan.contrast import lost_contrast
-from voxelbeam.transforms.scan.normalising import Normaliser
 from voxelbeam.transforms.scan.settings import ChannelSpec, ScanSettings
 from voxelbeam.transforms.scan.summary import ChannelSummary, Summary
 from voxelbeam.transforms.statistics.moments import Moments

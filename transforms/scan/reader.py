@@ -69,7 +69,9 @@ def open_volume(case: Case, settings: ScanSettings, alone: bool = False) -> Iter
                     grid = CaseGrid(reference, settings)
             if grid:
                 largest = max(images or labels, key=_file_bytes).path
-                room.enter_context(memory.reserved(largest, _peak_bytes(images, labels, grid), alone))
+                room.enter_context(
+                    memory.reserved(largest, _peak_bytes(images, labels, grid, settings), alone)
+                )
                 volume = _read(case, images, labels, grid, settings, faults)
         if faults:
             raise FaultyCases(list(dict.fromkeys(faults)))
@@ -176,7 +178,9 @@ def _file_bytes(scan: Scan) -> int:
     return prod(scan.grid.shape) * scan.source.channels * scan.voxel_bytes
 
 
-def _peak_bytes(images: Sequence[Scan], labels: Sequence[Scan], grid: CaseGrid) -> int:
+def _peak_bytes(
+    images: Sequence[Scan], labels: Sequence[Scan], grid: CaseGrid, settings: ScanSettings
+) -> int:
     """About the most that reading takes: the finished arrays, and the largest file that they are copied from."""
     voxels = prod(grid.stored.shape)
     finished, copied = voxels * bool(labels), [0]
@@ -190,4 +194,6 @@ def _peak_bytes(images: Sequence[Scan], labels: Sequence[Scan], grid: CaseGrid) 
             copied.append(3 * prod(grid.oriented.shape))
         elif grid.is_resampled or swaps_axes(grid.axes) or _file_bytes(scan) != voxels:
             copied.append(_file_bytes(scan))
+    if settings.recipe.records == "tiles":  # They are made once the files are closed.
+        copied.append(finished)
     return finished + max(copied)

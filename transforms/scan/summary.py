@@ -56,6 +56,7 @@ class Summary:
     """The class of each source value that occurs."""
     masks: int = 0
     picture_bytes: int = 0
+    tile_bytes: int = 0
     duplicates: int | None = None
     warnings: dict[str, str] = field(default_factory=dict)
 

@@ -22,14 +22,27 @@ class Outline(NamedTuple):
     shape: Shape | None
     spacing: Spacing | None
     axis_code: str | None = None
+    tile_bytes: int = 0
+    """What it takes as tiles. Shards go by `size`, that of a plain record, so both hold the same cases."""
 
     @classmethod
-    def of(cls, row: CaseRow, size: int = 0) -> "Outline":
+    def of(cls, row: CaseRow, size: int = 0, tile_bytes: int = 0) -> "Outline":
         shape, spacing = (row.grid.shape, row.grid.spacing) if row.grid else (None, None)
         axis_code = row.grid.axis_code if row.grid else None
         image_digest = row.digest.partition("-")[0]
         draws = row.duplicates or 0
-        return cls(row.case_id, row.split, size, row.records, draws, image_digest, shape, spacing, axis_code)
+        return cls(
+            row.case_id,
+            row.split,
+            size,
+            row.records,
+            draws,
+            image_digest,
+            shape,
+            spacing,
+            axis_code,
+            tile_bytes,
+        )
 
 
 def compare_cases(cases: Sequence[Outline], *, resampled: bool) -> dict[str, dict[str, str]]:

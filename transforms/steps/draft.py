@@ -131,6 +131,8 @@ def draft_manifest(
 
 def _format(fit: Fit) -> int:
     """A reader of format 1 would take ignored voxels for a class, and call the newer methods damage."""
+    if fit.job.kind == "tiles":
+        return 3
     return 2 if fit.ignores or any(channel.normalize in ("range", "rgb") for channel in fit.channels) else 1
 
 

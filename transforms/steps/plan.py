@@ -68,12 +68,12 @@ def plan_batch(
     """The batch's number, its planned cases, and its report."""
     batch = packed.unpack()
     report, planned = BatchReport(batch.number, batch.faults, batch.touched), []
-    for _, result in _planned(batch, fit):
+    for item, result in _planned(batch, fit):
         if isinstance(result, Fault):
             report.rejected.append(result)
         else:
             planned.append(result)
-            report.outlines.append(Outline.of(result.row, result.size))
+            report.outlines.append(Outline.of(result.row, result.size, item.summary.tile_bytes))
             report.totals.add_row(result.row)
     return batch.number, pack(planned), pack(report)
 

@@ -222,7 +222,7 @@ def _fill_shards(
             shard = Shard(
                 path=f"{job.data_folder}/{split}-{number:05}-of-{count:05}.tfrecord",
                 records=sum(case.records for case in members),
-                bytes=sum(case.size for case in members),
+                bytes=sum(case.tile_bytes or case.size for case in members),
                 crc32c=0,
                 draws=sum(case.draws for case in members) or None,
             )

@@ -4,9 +4,12 @@ from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 
 from voxelbeam import storage
+from voxelbeam.dataset.layout import buffered
 from voxelbeam.errors import BadFile, DataError, FaultyCases, StorageError
-from voxelbeam.records import gzipped, read_records
+from voxelbeam.manifest import CaseRow
+from voxelbeam.records import FOOTER_BYTES, gzipped, locate_example, read_records
 from voxelbeam.storage import Buffer, Stored
+from voxelbeam.tiles.head import locate_tiles
 from voxelbeam.transforms.job import Job
 from voxelbeam.transforms.kinds import CaseTask, kind_of
 from voxelbeam.transforms.steps import wiring
@@ -41,9 +44,28 @@ def write_shard(shard: ShardTask, parts: Iterable[Packed[list[CaseTask]]], job: 
     else:
         with closing(_records(cases, job)) as chunks:  # A case that is being encoded holds its memory.
             stored = storage.create(path, gzipped(chunks) if job.recipe.compression == "gzip" else chunks)
-    if rows := "".join(case.row for case in cases):
-        storage.write(job.work_dir.rows_of(shard.path), rows.encode())
+    if rows := [case.row for case in cases if case.row]:
+        lines = _with_tiles(rows, path) if job.kind == "tiles" else rows
+        storage.write(job.work_dir.rows_of(shard.path), "".join(lines).encode())
     return stored
+
+
+def _with_tiles(rows: Sequence[str], path: str) -> Iterator[str]:
+    """The rows with their tiles' places. These are read from the shard, since an earlier try may have written it."""
+    file, offset = storage.stat(path), 0
+    if file is None:
+        raise StorageError(f"{path} was deleted while the build ran. Run the same command again.")
+    for row in rows:
+        read = buffered(lambda start, size: storage.read_range(file, start, start + size))
+        try:
+            example = locate_example(read, offset)
+            place = locate_tiles(read, example)
+        except ValueError as error:
+            raise StorageError(
+                f"{path} is damaged: {error}. Delete it, and run the same command again."
+            ) from None
+        offset = example.stop + FOOTER_BYTES
+        yield CaseRow.model_validate_json(row).model_copy(update={"tiles": place}).model_dump_json() + "\n"
 
 
 def _records(cases: Sequence[CaseTask], job: Job) -> Generator[Buffer, None, None]:

@@ -287,7 +287,7 @@ def test_harm_in_the_middle_of_a_read_is_named_too(tmp_path, harm):
     with pytest.raises(DataError, match=re.escape(f"The shard {shard} is ")), file.records(0) as records:
         record = next(records)
         HARMS[harm](shard)
-        record.read_image(Box.whole((16, 16, 16)), np.empty((16, 16, 16, 4)))
+        record.read(Box.whole((16, 16, 16)), np.empty((16, 16, 16, 4)), None)
 
 
 def test_what_one_fork_has_checked_the_next_does_not(tmp_path, monkeypatch):

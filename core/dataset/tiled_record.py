@@ -1,0 +1,163 @@
+"""A tiled record, of which only the tiles that a box touches are read and checked."""
+
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from voxelbeam import storage
+from voxelbeam.dataset.ranges import MemoryRanges, Ranges
+from voxelbeam.geometry import Box, Shape
+from voxelbeam.manifest import Manifest, TilesPlace
+from voxelbeam.records import Span, numpy_dtype
+from voxelbeam.storage import Buffer
+from voxelbeam.threads import in_order
+from voxelbeam.tiles.coding import TileDecoder, frame_content
+from voxelbeam.tiles.head import LEAST_GAP, Conversion, Head, locate_tiles
+
+
+class _Column(NamedTuple):
+    """Tiles that follow each other along D, and so in the file too."""
+
+    box: Box
+    frames: range
+
+
+@dataclass(frozen=True)
+class TiledRecord:
+    """A `Record`."""
+
+    manifest: Manifest
+    place: TilesPlace
+    head: Head
+    ranges: Ranges
+
+    @classmethod
+    def in_file(cls, manifest: Manifest, file: storage.Entry, place: TilesPlace, ranges: Ranges) -> Self:
+        return cls(manifest, place, _head_in(file, place), ranges)
+
+    @classmethod
+    def in_memory(cls, manifest: Manifest, example: Buffer) -> Self:
+        ranges = MemoryRanges(example)
+        place = locate_tiles(ranges.read, Span(0, len(example)))
+        head = Head.parse(frame_content(ranges.read(place.start, place.head_bytes), place.stamp))
+        return cls(manifest, place, head, ranges)
+
+    def __post_init__(self) -> None:
+        if len(self.head.conversions) != len(self.manifest.channels):
+            raise ValueError(f"the record of {self.case_id} lacks the manifest's channels")
+
+    @property
+    def case_id(self) -> str:
+        return self.head.case_id
+
+    @property
+    def shape(self) -> Shape:
+        return self.head.shape
+
+    @property
+    def origin(self) -> Shape:
+        return self.head.origin
+
+    @property
+    def has_label(self) -> bool:
+        return len(self.head.types) > len(self.head.conversions)
+
+    @property
+    def background(self) -> NDArray[Any]:
+        return self.head.background.astype(numpy_dtype(str(self.manifest.dtype)))
+
+    def foreground(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        return self.head.foreground_index.astype(np.int64), self.head.foreground_class.astype(np.int64)
+
+    def read(self, box: Box, image: NDArray[Any], label: NDArray[Any] | None) -> None:
+        if label is not None and not self.has_label:
+            raise ValueError(f"the record of {self.case_id} has no label")
+        head = self.head
+        scanned = box & head.scanned
+        tiled = scanned & head.grid.box
+        if scanned != box:
+            image[...] = self.background
+        if tiled != scanned:
+            zero = [own.apply(np.zeros(1), str(self.manifest.dtype)) for own in head.conversions]
+            image[scanned.slices(box.start)] = np.concatenate(zero)
+        if label is not None and tiled != box:
+            label[...] = 0
+
+        def read_run(run: list[_Column]) -> None:
+            decoder = TileDecoder(head.grid.tile)
+            for column, tiles in zip(run, self._fetch(run), strict=True):
+                wanted = column.box & tiled
+                depths, rows, columns = wanted.slices(column.box.start)
+                target = wanted.slices(box.start)
+                for index, dtype in enumerate(head.types[: image.shape[-1] + (label is not None)]):
+                    stored = decoder.column(tiles[index :: len(head.types)], dtype, rows, columns)[depths]
+                    if label is not None and index == len(head.conversions):
+                        self._put_label(stored, label[target])
+                    else:
+                        self._put_channel(stored, head.conversions[index], image[target][..., index])
+
+        if tiled.voxels:
+            list(in_order(read_run, self._runs(tiled), self.ranges.at_once))
+
+    def _runs(self, box: Box) -> list[list[_Column]]:
+        """The columns that hold a box, with those together that are read at once."""
+        grid, starts, arrays = self.head.grid, self.head.frame_starts, len(self.head.types)
+        depths, rows, columns = grid.touching(box)
+        least_gap = min(self.ranges.least_gap, LEAST_GAP)
+        runs: list[list[_Column]] = []
+        for h in rows:
+            for w in columns:
+                top = (h * grid.counts[2] + w) * grid.counts[0]
+                frames = range((top + depths.start) * arrays, (top + depths.stop) * arrays)
+                if (
+                    not runs
+                    or starts[frames.start] - starts[runs[-1][-1].frames.stop] >= least_gap
+                    or starts[frames.stop] - starts[runs[-1][0].frames.start] > self.ranges.piece_bytes
+                ):
+                    runs.append([])
+                runs[-1].append(
+                    _Column(grid.tiles((depths.start, h, w), (depths.stop, h + 1, w + 1)), frames)
+                )
+        return runs
+
+    def _fetch(self, run: list[_Column]) -> Iterator[list[Buffer]]:
+        """Each column's compressed tiles, checked."""
+        place, starts = self.place, self.head.frame_starts
+        first, stop = int(starts[run[0].frames.start]), int(starts[run[-1].frames.stop])
+        data = memoryview(self.ranges.read(place.start + place.head_bytes + first, stop - first))
+        for column in run:
+            borders = (starts[column.frames.start : column.frames.stop + 1] - first).tolist()
+            yield [
+                frame_content(data[start:end], place.stamp + 1 + number) if start != end else b""
+                for number, start, end in zip(column.frames, borders, borders[1:], strict=False)
+            ]
+
+    def _put_channel(self, stored: NDArray[Any], conversion: Conversion, out: NDArray[Any]) -> None:
+        dtype = str(self.manifest.dtype)
+        if stored.itemsize == 2:
+            table = _table(np.array(conversion).tobytes(), stored.dtype, dtype, out.dtype)
+            out[...] = table.take(stored.view(np.uint16), mode="wrap")
+        else:
+            out[...] = conversion.apply(stored, dtype)
+
+    def _put_label(self, stored: NDArray[Any], out: NDArray[Any]) -> None:
+        out[...] = stored
+        if self.manifest.ignore_index is not None and stored.dtype != out.dtype:
+            out[stored == np.iinfo(stored.dtype).max] = self.manifest.ignore_index
+
+
+@functools.lru_cache(256)
+def _head_in(file: storage.Entry, place: TilesPlace) -> Head:
+    frame = storage.read_range(file, place.start, place.start + place.head_bytes)
+    return Head.parse(frame_content(frame, place.stamp))
+
+
+@functools.lru_cache(64)
+def _table(conversion: bytes, stored: np.dtype[Any], dtype: str, out: np.dtype[Any]) -> NDArray[Any]:
+    """The result for each 16-bit number. The key is bytes, since as floats 0 and -0 would be one."""
+    every_number = np.arange(1 << 16, dtype=np.uint16).view(stored)
+    return Conversion._make(np.frombuffer(conversion).tolist()).apply(every_number, dtype).astype(out)
