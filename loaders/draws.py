@@ -14,8 +14,9 @@ from numpy.typing import ArrayLike, NDArray
 from voxelbeam.dataset.selection import Selection
 from voxelbeam.loaders.hosts import threads
 from voxelbeam.loaders.shards import group_of, starts_of
-from voxelbeam.loaders.shards.mapped import MappedReader
+from voxelbeam.loaders.shards.choice import Reader
 from voxelbeam.loaders.shards.stream import StreamReader
+from voxelbeam.loaders.volumes import StoredVolume
 
 
 class Draw(NamedTuple):
@@ -35,7 +36,7 @@ ReadRuns = Callable[[tf.data.Dataset, int], tf.data.Dataset]
 class Draws:
     """The draws of a selection. Each record of a case is drawn `each` times: one number, or one for each case."""
 
-    def __init__(self, selection: Selection, reader: MappedReader | StreamReader, *, each: ArrayLike) -> None:
+    def __init__(self, selection: Selection, reader: Reader, *, each: ArrayLike) -> None:
         records = np.array([case.records for case in selection.cases])
         self._reader = reader
         self._seekable = selection.manifest.compression == "none"
@@ -58,21 +59,18 @@ class Draws:
     def patches(self, cut: Cut, order: Callable[[ReadRuns], tf.data.Dataset]) -> tf.data.Dataset:
         """The patches that `cut` makes, in the order that `order` puts draws in, whatever a draw is made of.
 
-        A stream must cut its records as they pass, so finished patches are put in order. With a map, mere
-        numbers are, and the patches are cut afterwards. The result is the same.
+        A stream must cut its records as they pass, so finished patches are put in order. With a map or tiles,
+        mere numbers are, and the patches are cut afterwards. The result is the same.
         """
         reader = self._reader
         if isinstance(reader, StreamReader):
             return order(partial(self._streamed, reader, cut))
 
-        def cut_mapped(maps: tf.Tensor, seed: tf.Tensor) -> Any:
+        def cut_drawn(volume: Callable[[tf.Tensor], StoredVolume], seed: tf.Tensor) -> Any:
             case, record, within_record = (found[0] for found in self._locate(seed[1:]))
-            return cut(reader.volume(maps, record), Draw(case, within_record, seed))
+            return cut(volume(record), Draw(case, within_record, seed))
 
-        # More calls than cores, so that one slow patch does not hold up the others.
-        return tf.data.Dataset.zip(reader.maps(), order(_seeds)).map(
-            cut_mapped, 2 * threads(16), deterministic=True
-        )
+        return reader.map(order(_seeds), cut_drawn)
 
     def _streamed(
         self, reader: StreamReader, cut: Cut, runs: tf.data.Dataset, readers: int
@@ -92,7 +90,7 @@ class Draws:
             )
 
             def cut_one(record: Any, case: tf.Tensor, base: tf.Tensor, number: tf.Tensor) -> Any:
-                return cut(record, Draw(case, number - base, tf.stack([salt, number])))
+                return cut(reader.open(record, case), Draw(case, number - base, tf.stack([salt, number])))
 
             def cut_all(record: Any, case: tf.Tensor, base: tf.Tensor, each: tf.Tensor) -> tf.data.Dataset:
                 draws = tf.data.Dataset.range(tf.maximum(base, first), tf.minimum(base + each, stop))

@@ -1,32 +1,34 @@
-"""TensorFlow's cache for `gs://`, which in `tensorflow-tpu` grows to 160 GiB, in blocks of 512 MiB.
+"""TensorFlow's blocks and cache for `gs://`.
 
-TensorFlow reads these variables once, when it is imported. So this module must not import it.
+It fetches a block of 64 MiB for the smallest read, and `tensorflow-tpu` keeps up to 160 GiB, in blocks of 512 MiB.
+It reads these variables once, when it is imported. So this module must not import it.
 """
 
 import os
 import sys
 from importlib import metadata
 
-# Plain TensorFlow's own values. Each record is read once in an epoch, so a cache has nothing to give.
-_PLAIN = {"GCS_READ_CACHE_BLOCK_SIZE_MB": "64", "GCS_READ_CACHE_MAX_SIZE_MB": "0"}
+_BLOCK, _CACHE = "GCS_READ_CACHE_BLOCK_SIZE_MB", "GCS_READ_CACHE_MAX_SIZE_MB"
+REMEDY = f"Import voxelbeam.loaders before TensorFlow and Keras, or run: export {_BLOCK}=0"
 
 
 def switch_off() -> None:
-    """Set the variables that the user has not set, unless it is too late for that."""
-    if "tensorflow" not in sys.modules and _is_for_tpus():
-        for name, value in _PLAIN.items():
-            os.environ.setdefault(name, value)
+    """Set the variables that the user has not set, unless it is too late for that, or they asked for a cache."""
+    if "tensorflow" not in sys.modules and os.environ.get(_CACHE, "0") == "0":
+        os.environ.setdefault(_BLOCK, "0")
+        os.environ.setdefault(_CACHE, "0")
+
+
+def is_off() -> bool:
+    """Whether TensorFlow fetches just the bytes that it is asked for."""
+    return os.environ.get(_BLOCK) == "0"
 
 
 def advice() -> str | None:
     """What to tell a user whose TensorFlow started with its large cache, or None."""
-    if "GCS_READ_CACHE_MAX_SIZE_MB" in os.environ or not _is_for_tpus():
+    if is_off() or _CACHE in os.environ or not _is_for_tpus():
         return None
-    settings = " ".join(f"{name}={value}" for name, value in _PLAIN.items())
-    return (
-        "tensorflow-tpu keeps up to 160 GiB of what it reads from gs:// in memory. "
-        f"Import voxelbeam.loaders before TensorFlow and Keras, or run: export {settings}"
-    )
+    return f"tensorflow-tpu keeps up to 160 GiB of what it reads from gs:// in memory. {REMEDY}"
 
 
 def _is_for_tpus() -> bool:

@@ -10,6 +10,7 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from voxelbeam.dataset import checks
+from voxelbeam.dataset.cases import checked_records
 from voxelbeam.dataset.selection import Path, Selection
 from voxelbeam.errors import BadFile, DataError, UsageError
 from voxelbeam.geometry import Box, triple
@@ -17,9 +18,9 @@ from voxelbeam.loaders.forms import ImageForm
 from voxelbeam.loaders.shards import wrong_case
 from voxelbeam.loaders.shards.choice import can_map
 from voxelbeam.loaders.shards.mapped import MappedReader
-from voxelbeam.loaders.volumes import StoredVolume, case_id_of, decode_volume
+from voxelbeam.loaders.volumes import DecodedVolume, StoredVolume, case_id_of, decode_volume
 from voxelbeam.loaders.window import Window
-from voxelbeam.records import read_records
+from voxelbeam.records import numpy_dtype, read_records
 
 Model = Callable[[tf.Tensor], Any]
 Floats = NDArray[np.float32]
@@ -169,8 +170,12 @@ def _stops(first: int, last: int, side: int, overlap: float) -> list[_Stop]:
 
 def _cases(selection: Selection) -> Iterator[tuple[str, StoredVolume]]:
     """Whole cases, one at a time."""
-    mapped = selection.manifest.kind == "volumes" and can_map(selection)
-    volumes = _mapped_volumes(selection) if mapped else _decoded_volumes(selection)
+    if selection.manifest.kind == "tiles":
+        volumes = _tiled_volumes(selection)
+    elif selection.manifest.kind == "volumes" and can_map(selection):
+        volumes = _mapped_volumes(selection)
+    else:
+        volumes = _decoded_volumes(selection)
     return zip((case.case_id for case in selection.cases), volumes, strict=True)
 
 
@@ -182,6 +187,20 @@ def _mapped_dataset(selection: Selection) -> tf.data.Dataset:
 
 def _mapped_volumes(selection: Selection) -> Iterator[StoredVolume]:
     yield from _mapped_dataset(selection)
+
+
+def _tiled_volumes(selection: Selection) -> Iterator[StoredVolume]:
+    """Windows overlap, so each case is decoded once, whole."""
+    dtype = numpy_dtype(str(selection.manifest.dtype))
+    for case in selection.cases:
+        with selection.files[case.shard].records(case.first_record, 1, case.tiles) as records:
+            (record,) = checked_records(records, case.case_id, 1)
+            image = np.empty((*record.shape, len(record.background)), dtype)
+            record.read(Box.whole(record.shape), image, None)
+        with tf.device("CPU:0"):
+            volume = DecodedVolume(tf.constant(image), tf.constant(record.background))
+        del image
+        yield volume
 
 
 def _decoded_volumes(selection: Selection) -> Iterator[StoredVolume]:

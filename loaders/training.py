@@ -129,7 +129,7 @@ def train_input(
 
 @dataclass(frozen=True)
 class _PatchCutter:
-    """From a volume, mapped or decoded, to a finished image, its case, and its label as it is stored."""
+    """From a volume, however it is read, to a finished image, its case, and its label as it is stored."""
 
     selection: Selection
     placement: PatchPlacement

@@ -31,17 +31,27 @@ def frame_content(frame: Buffer, number: int) -> memoryview:
     return payload[NUMBER_BYTES:]
 
 
+def blank_tile(size: int) -> tuple[bytes, bytes]:
+    """A compressed tile of so many bytes of zeros, and the header that every tile of that size begins with."""
+    tile = _compressor().compress(bytes(size))
+    return tile, tile[: zstandard.frame_header_size(tile)]
+
+
+def _compressor() -> zstandard.ZstdCompressor:
+    # Short matches in noise save up to a tenth of the size, and take nearly half of the time to read.
+    # The window holds the largest tile, so that tiles of one size all have the same header.
+    settings = zstandard.ZstdCompressionParameters.from_level(
+        1, source_size=1 << 17, window_log=19, min_match=7, hash_log=10, write_content_size=True
+    )
+    return zstandard.ZstdCompressor(compression_params=settings)
+
+
 class TileEncoder:
     """For one thread."""
 
     def __init__(self, tile: Shape) -> None:
         self._tile = tile
-        # Short matches in noise save up to a tenth of the size, and take nearly half of the time to read.
-        # The window holds the largest tile, so that tiles of one size all have the same header.
-        settings = zstandard.ZstdCompressionParameters.from_level(
-            1, source_size=1 << 17, window_log=19, min_match=7, hash_log=10, write_content_size=True
-        )
-        self._compressor = zstandard.ZstdCompressor(compression_params=settings)
+        self._compressor = _compressor()
 
     def __call__(self, voxels: NDArray[Any]) -> bytes:
         """Voxels that are too few for a tile are filled up with zeros. A tile of zeros takes no bytes."""

@@ -1,13 +1,19 @@
-"""The two ways from shards to records, a stream and a memory map, and what they share.
+"""The ways from shards to records, a stream, a memory map and tiles, and what they share.
 
 Records and draws are numbered from 0, through the shards and cases of a selection laid end to end.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 from numpy.typing import ArrayLike, NDArray
+
+from voxelbeam.loaders.volumes import StoredVolume
+
+Cutting = Callable[[Callable[[tf.Tensor], StoredVolume], tf.Tensor], Any]
+"""From a way to open a record by its number, and a draw, to a finished patch."""
 
 
 def starts_of(counts: ArrayLike) -> NDArray[np.int64]:

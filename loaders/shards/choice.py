@@ -1,4 +1,4 @@
-"""Whether a dataset is mapped or streamed, and how many of its records may be in memory at once."""
+"""Whether a dataset is mapped, streamed or read by its tiles, and how many of its records may be in memory at once."""
 
 import math
 import warnings
@@ -11,6 +11,7 @@ from voxelbeam.loaders import gcs_cache
 from voxelbeam.loaders.shards.mapped import MappedReader
 from voxelbeam.loaders.shards.memory_map import maps_work
 from voxelbeam.loaders.shards.stream import StreamReader
+from voxelbeam.loaders.shards.tiled import TiledReader
 from voxelbeam.loaders.volumes import decode_volume
 from voxelbeam.records import numpy_dtype
 
@@ -34,9 +35,20 @@ _NETWORK_FILE_SYSTEMS = (
 )
 
 
-def volume_reader(
-    selection: Selection, *, label: bool, foreground: bool = False
-) -> MappedReader | StreamReader:
+Reader = MappedReader | StreamReader | TiledReader
+
+
+def volume_reader(selection: Selection, *, label: bool, foreground: bool = False) -> Reader:
+    if selection.manifest.kind == "tiles":
+        tiled = TiledReader(selection, label)
+        if gcs_cache.is_off() or not storage.is_remote(selection.folder):
+            return tiled
+        warnings.warn(
+            f"{selection.folder} is streamed by whole records, since TensorFlow has started with large blocks "
+            f"for gs://, and would fetch one for each few tiles. {gcs_cache.REMEDY}",
+            stacklevel=3,
+        )
+        return tiled.as_stream()
     if can_map(selection):
         return MappedReader(selection, label, foreground)
     warn_of_gcs_cache(selection)
@@ -59,7 +71,7 @@ def can_map(selection: Selection) -> bool:
 def readers_within(selection: Selection, readers: int, read_bytes: int) -> int:
     """As many of `readers` as can each stream the largest record within `read_bytes`, and at least one.
 
-    A mapped dataset gets the same number, since it decides the order of an epoch.
+    Any other dataset gets the same number, since it decides the order of an epoch.
     """
     manifest = selection.manifest
     voxel_bytes = len(manifest.channels) * numpy_dtype(manifest.dtype or "uint8").itemsize
@@ -74,11 +86,11 @@ def warn_of_waste(selection: Selection, patch_voxels: int) -> None:
     """For a stream with one patch a record: say so where most of what it reads is thrown away."""
     records = sum(case.records for case in selection.cases)
     voxels = sum(case.records * math.prod(case.record_shape) for case in selection.cases) // records
-    if voxels >= max(8 * patch_voxels, 1 << 22):
+    if selection.manifest.kind != "tiles" and voxels >= max(8 * patch_voxels, 1 << 22):
         warnings.warn(
             f"{selection.folder} is streamed, so each patch costs a whole record, of "
-            f"{voxels // patch_voxels:,} times its size. Give patches_per_record=8, or train from an "
-            "uncompressed dataset on a local disk.",
+            f"{voxels // patch_voxels:,} times its size. Build it with --records tiles, give "
+            "patches_per_record=8, or train from an uncompressed dataset on a local disk.",
             stacklevel=3,
         )
 

@@ -1,7 +1,7 @@
 """Shards as memory maps, so that a patch costs only its own rows. Each shard's CRC is checked once."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ from voxelbeam.dataset.shards import ShardFile
 from voxelbeam.errors import DataError
 from voxelbeam.geometry import Shape
 from voxelbeam.loaders.hosts import threads
-from voxelbeam.loaders.shards import require, wrong_case
+from voxelbeam.loaders.shards import Cutting, require, wrong_case
 from voxelbeam.loaders.shards.memory_map import map_file, read_pieces, read_varints
 from voxelbeam.loaders.volumes import Patch, Region, power_of_two
 from voxelbeam.records import FOOTER_BYTES
@@ -100,6 +100,12 @@ class MappedReader:
     selection: Selection
     label: bool
     foreground: bool = False
+
+    def map(self, draws: tf.data.Dataset, cut: Cutting) -> tf.data.Dataset:
+        # More calls than cores, so that one slow patch does not hold up the others.
+        return tf.data.Dataset.zip(self.maps(), draws).map(
+            lambda maps, draw: cut(partial(self.volume, maps), draw), 2 * threads(16), deterministic=True
+        )
 
     def maps(self) -> tf.data.Dataset:
         """The same mapped shards, without end. Each iterator maps them anew."""

@@ -6,9 +6,13 @@ from typing import Any
 
 import tensorflow as tf
 
+from voxelbeam import storage
 from voxelbeam.dataset.selection import Selection
+from voxelbeam.loaders import gcs_cache
 from voxelbeam.loaders.shards import group_of, require, starts_of, wrong_case
 from voxelbeam.loaders.volumes import case_id_of
+
+_BUCKET_BYTES = 64 << 20  # Of one request, where TensorFlow has no blocks of its own.
 
 
 @dataclass(frozen=True)
@@ -17,6 +21,8 @@ class StreamReader:
 
     selection: Selection
     decode: Callable[[tf.Tensor], Any]
+    open: Callable[[Any, tf.Tensor], Any] = lambda record, case: record
+    """From a decoded record and its case to what a draw is cut from, which need not be made of tensors."""
 
     def records(self, numbers: tf.Tensor, cases: tf.Tensor) -> tf.data.Dataset:
         """The decoded records of `numbers`, which follow each other in one shard and belong to `cases`."""
@@ -27,6 +33,7 @@ class StreamReader:
         attempts = _read_shard(
             path,
             selection.manifest.compression,
+            buffered=storage.is_remote(selection.folder) and gcs_cache.is_off(),
             skip=numbers[0] - tf.gather(shard_starts, shard),
             count=tf.size(numbers, tf.int64),
         )
@@ -47,7 +54,9 @@ class StreamReader:
         return tf.data.Dataset.zip(attempts, tf.data.Dataset.from_tensor_slices(case_ids)).map(decode)
 
 
-def _read_shard(path: tf.Tensor, compression: str, *, skip: tf.Tensor, count: tf.Tensor) -> tf.data.Dataset:
+def _read_shard(
+    path: tf.Tensor, compression: str, *, buffered: bool, skip: tf.Tensor, count: tf.Tensor
+) -> tf.data.Dataset:
     """`count` records, each after its number. If some are lacking, an empty record follows the others.
 
     TensorFlow's own errors give only a byte offset, and a shard that ends early gives none. So its errors
@@ -55,7 +64,9 @@ def _read_shard(path: tf.Tensor, compression: str, *, skip: tf.Tensor, count: tf
     """
     # Unbuffered, a plain record is read straight into its tensor.
     kind, buffer_size = ("GZIP", None) if compression == "gzip" else ("", 0)
-    records = tf.data.TFRecordDataset(path, kind, buffer_size).skip(skip).take(count)
+    records = (
+        tf.data.TFRecordDataset(path, kind, _BUCKET_BYTES if buffered else buffer_size).skip(skip).take(count)
+    )
     # The range bounds the attempts: a file that cannot be opened would be tried for ever.
     attempts = tf.data.Dataset.zip(tf.data.Dataset.range(count), records).ignore_errors(log_warning=True)
     return attempts.concatenate(tf.data.Dataset.from_tensors((count, b""))).take(count)
