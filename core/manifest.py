@@ -151,9 +151,9 @@ class SourceGrid(_Model):
 class TilesPlace(_Model):
     """Where a case's tiles lie in its shard, so that a reader need not look for them."""
 
-    start: int
-    head_bytes: int
-    stamp: int
+    start: Annotated[int, Field(gt=0, lt=1 << 62)]
+    head_bytes: Annotated[int, Field(gt=0, lt=1 << 31)]
+    stamp: Annotated[int, Field(ge=0, lt=1 << 62)]
     """The number of the head's frame, from which the tiles' frames count on."""
     depth: int
     types: tuple[str, ...]

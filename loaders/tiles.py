@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -61,9 +61,18 @@ class Decoding:
     label: bool
     compiled: bool
 
-    def kernel(self, function: Callable[..., tf.Tensor]) -> Callable[..., tf.Tensor]:
+    @cached_property
+    def summed(self) -> Callable[..., tf.Tensor]:
+        return self._kernel(_summed)
+
+    @cached_property
+    def normalised(self) -> Callable[..., tf.Tensor]:
+        return self._kernel(_normalised)
+
+    def _kernel(self, function: Callable[..., tf.Tensor]) -> Callable[..., tf.Tensor]:
         """XLA is four to ten times as fast here, and compiles once for each shape that it is given."""
-        return tf.function(function, jit_compile=True, autograph=False) if self.compiled else function
+        kernel: Callable[..., tf.Tensor] = tf.function(function, jit_compile=self.compiled, autograph=False)
+        return kernel
 
 
 class TiledVolume:
@@ -130,14 +139,14 @@ class TiledVolume:
         arrays = []
         for index, dtype in enumerate(types):
             planes = self._inflated(compressed[:, index], tile_room, np.dtype(dtype).itemsize, form.depth)
-            words = tf.gather(tf.reshape(decoding.kernel(_summed)(planes), [-1, SIDE]), rows)
+            words = tf.gather(tf.reshape(decoding.summed(planes), [-1, SIDE]), rows)
             words = tf.reshape(words, [size[0], size[1], -1])
             arrays.append(tf.slice(words, [0, 0, within[2]], size))
 
         flat = [tf.pad(tf.reshape(words, [-1]), [[0, voxel_room - voxels]]) for words in arrays[:channels]]
         conversions = tf.reshape(tf.io.decode_raw(self._head[schema.CONVERSIONS], tf.float64), [channels, -1])
-        normalised = decoding.kernel(partial(_normalised, types[:channels], str(decoding.manifest.dtype)))
-        image = tf.reshape(normalised(flat, conversions)[:voxels], [*tf.unstack(size), channels])
+        normalised = decoding.normalised(types[:channels], decoding.manifest.dtype, flat, conversions)
+        image = tf.reshape(normalised[:voxels], [*tf.unstack(size), channels])
         return [image, *(_label(words, decoding.manifest) for words in arrays[channels:])]
 
     def _tiles(self, first: tf.Tensor, counts: tf.Tensor, arrays: int) -> tf.Tensor:

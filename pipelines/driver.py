@@ -244,6 +244,10 @@ def _repair(old: Manifest, lost: set[str], prepared: Prepared, run: Run, watcher
 def _write(prepared: Prepared, run: Run, watcher: Watcher) -> Manifest | None:
     job = prepared.job
     work_dir = job.work_dir
+    if job.kind == "volumes" and storage.is_remote(job.out) and not job.append:
+        watcher.announce(
+            "From a bucket, each patch of these records costs a whole one. With --records tiles it does not."
+        )
     try:
         has_ended = execute(prepared, run, watcher, write=True)
     except FaultyCases:

@@ -77,8 +77,8 @@ def write_patient(patient, syntax, seed):
     return stored.astype(np.float32)[..., None] - 1024, label
 
 
-def build_and_compare(out, made):
-    command(f"build export --out {out} --normalize none --crop none --workers 2")
+def build_and_compare(out, made, records):
+    command(f"build export --out {out} --records {records} --normalize none --crop none --workers 2")
     dataset = voxelbeam.open(out)
     cases = [dataset[case_id] for case_id in dataset.cases()]
     assert sorted(case.subject for case in cases) == sorted(made)
@@ -100,7 +100,7 @@ def label_in(seg):
 
 def main():
     made = {one.keyword: write_patient(one.keyword, one, seed) for seed, one in enumerate(SYNTAXES)}
-    cases = build_and_compare("from-rtstruct", made)
+    cases = build_and_compare("from-rtstruct", made, "tiles")
 
     images, labels = next(iter(loaders.train_input("from-rtstruct", batch_size=2, patch=SHAPE)()))
     assert len(images) == 2
@@ -117,7 +117,7 @@ def main():
         assert_array_equal(label_in(segs[patient]), label, patient)
 
     Path("export/plans").rename("plans")
-    build_and_compare("from-seg", made)
+    build_and_compare("from-seg", made, "volume")
 
 
 if __name__ == "__main__":

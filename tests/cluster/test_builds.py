@@ -20,6 +20,7 @@ DICOM = (
 REAL = {
     "hippocampus": (["Task04_Hippocampus"], ["--shards=8", "--spacing=median"]),
     "brats": (["brats2018"], ["--shards=5", "--dtype=bfloat16"]),
+    "tiles": (["Task04_Hippocampus"], ["--shards=8", "--records=tiles"]),
     "dicom": (
         [f"clinical/{folder}" for folder in DICOM],
         ["--modalities=CT", "--classes=tumour=GTV*", "--unlabelled=test", "--validation=0"],

@@ -51,7 +51,9 @@ def test_the_call_says_when_patches_per_record_would_help(tmp_path, mapping):
         mapping(False)
         loaders.train_input(tmp_path, patches_per_record=8, **options)
         loaders.train_input(tmp_path, batch_size=1, patch=(64, 128, 128))
-    with pytest.warns(UserWarning, match="16 times its size. Give patches_per_record=8") as told:
+    with pytest.warns(
+        UserWarning, match="16 times its size. Build it with --records tiles, give patches_per"
+    ) as told:
         loaders.train_input(tmp_path, **options)
     assert told[0].filename == __file__
 
@@ -59,14 +61,22 @@ def test_the_call_says_when_patches_per_record_would_help(tmp_path, mapping):
 def test_the_cache_of_tensorflow_tpu_is_switched_off_or_named(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "environ", {"GCS_READ_CACHE_BLOCK_SIZE_MB": "16"})
     bucket = replace(selected(tmp_path / "dataset"), folder="gs://bucket/dataset")
-    assert gcs_cache.advice() is None
+    assert gcs_cache.advice() is None and not gcs_cache.is_off()
     (tmp_path / "tensorflow_tpu-2.20.0.dist-info").mkdir()
     (tmp_path / "tensorflow_tpu-2.20.0.dist-info/METADATA").write_text("Name: tensorflow-tpu\n")
     monkeypatch.syspath_prepend(tmp_path)
     gcs_cache.switch_off()  # Too late, as TensorFlow has been imported.
-    with pytest.warns(UserWarning, match="export .*GCS_READ_CACHE_MAX_SIZE_MB=0"):
+    with pytest.warns(UserWarning, match="160 GiB .* export GCS_READ_CACHE_BLOCK_SIZE_MB=0"):
         choice.warn_of_gcs_cache(bucket)
     monkeypatch.delitem(sys.modules, "tensorflow")
     gcs_cache.switch_off()
     assert os.environ == {"GCS_READ_CACHE_BLOCK_SIZE_MB": "16", "GCS_READ_CACHE_MAX_SIZE_MB": "0"}
     assert gcs_cache.advice() is None
+
+
+@pytest.mark.parametrize(("given", "is_off"), [({}, True), ({"GCS_READ_CACHE_MAX_SIZE_MB": "512"}, False)])
+def test_blocks_are_switched_off_unless_the_user_wants_a_cache(monkeypatch, given, is_off):
+    monkeypatch.setattr(os, "environ", dict(given))
+    monkeypatch.delitem(sys.modules, "tensorflow")
+    gcs_cache.switch_off()
+    assert gcs_cache.is_off() == is_off and given.items() <= os.environ.items()
