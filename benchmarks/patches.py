@@ -27,7 +27,7 @@ from benchmarks.peers.common import WORKERS
 from benchmarks.peers.timing import ANSWER, Request, Timing
 from benchmarks.tools import MONAI, NNUNET, OURS, PEERS, TORCHIO, Cases
 
-_TENSORFLOW, _NUMPY = "with_voxelbeam", "with_open"
+TENSORFLOW, NUMPY = "with_voxelbeam", "with_open"
 
 
 @dataclass(frozen=True)
@@ -56,23 +56,23 @@ class Table:
     of_memory: bool = False
 
 
-_TRAIN_INPUT = Row("`train_input`", OURS, _TENSORFLOW)
+_TRAIN_INPUT = Row("`train_input`", OURS, TENSORFLOW)
 _NNUNET, _MONAI, _TORCHIO = (Row(tool, tool, PEERS[tool]) for tool in (NNUNET, MONAI, TORCHIO))
 _CT = Table(
     "CT",
     lambda options: tools.cts(options, 4, SLICES),
     [
         _TRAIN_INPUT,
-        Row("NumPy on memory maps, in two processes", OURS, _NUMPY, "mapped", WORKERS),
+        Row("NumPy on memory maps, in two processes", OURS, NUMPY, "mapped", WORKERS),
         Row(
             "The same, cast to bfloat16 and int32 as `train_input` gives",
             OURS,
-            _NUMPY,
+            NUMPY,
             "mapped_and_cast",
             WORKERS,
         ),
         Row("nnU-Net's reading of its files, in two processes", NNUNET, PEERS[NNUNET], "alone", WORKERS),
-        Row("`dataset.patches`, in two processes", OURS, _NUMPY, "alone", WORKERS),
+        Row("`dataset.patches`, in two processes", OURS, NUMPY, "alone", WORKERS),
     ],
 )
 _BRATS = Table(
@@ -88,8 +88,8 @@ TABLES = {
         _CT,
         title="CT, from two workers to PyTorch",
         rows=[
-            Row("`dataset.patches`, int64 labels (the default)", OURS, _NUMPY),
-            Row("`dataset.patches`, uint8 labels", OURS, _NUMPY, "byte_labels"),
+            Row("`dataset.patches`, int64 labels (the default)", OURS, NUMPY),
+            Row("`dataset.patches`, uint8 labels", OURS, NUMPY, "byte_labels"),
             Row("TorchIO, int64 labels", TORCHIO, PEERS[TORCHIO], "long_labels"),
             replace(_TORCHIO, title="TorchIO, uint8 labels"),
             replace(_MONAI, title="MONAI, uint8 labels"),
@@ -112,7 +112,7 @@ TABLES = {
     "memory": Table(
         "One CT of 1,000 slices",
         lambda options: tools.cts(options, 1, LONG_SLICES),
-        [_TRAIN_INPUT, Row("`train_input`, 256 a record, with full buffers", OURS, _TENSORFLOW, each=256)],
+        [_TRAIN_INPUT, Row("`train_input`, 256 a record, with full buffers", OURS, TENSORFLOW, each=256)],
         patience=0.5,
         of_memory=True,
     ),
@@ -141,7 +141,7 @@ class Timers(ExitStack):
 
     def _start(self, script: str) -> subprocess.Popen[str]:
         python, threads = (
-            (sys.executable, {}) if script == _TENSORFLOW else (self._options.python, tools.ONE_THREAD)
+            (sys.executable, {}) if script == TENSORFLOW else (self._options.python, tools.ONE_THREAD)
         )
         environment = os.environ | threads | {"GLIBC_TUNABLES": ALLOCATORS[self._options.allocator]}
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
@@ -166,7 +166,7 @@ def prepared(options: argparse.Namespace, tool: str, cases: Cases) -> Path:
 
 def measure(options: argparse.Namespace, timers: Timers, wanted: Table) -> str:
     cases = wanted.cases(options)
-    rows = [row for row in wanted.rows if row.tool in (OURS, *options.peers)]
+    rows = [row for row in wanted.rows if row.tool not in PEERS or row.tool in options.peers]
     folders = {row.tool: prepared(options, row.tool, cases) for row in rows}
     if not options.runs:
         return f"{wanted.title}: prepared."
@@ -183,7 +183,7 @@ def measure(options: argparse.Namespace, timers: Timers, wanted: Table) -> str:
                 augment=wanted.augment,
                 each=each,
                 warm_up=row.warm_up or wanted.warm_up,
-                epoch=cases.count * each if row.script == _TENSORFLOW else 1,
+                epoch=cases.count * each if row.script == TENSORFLOW else 1,
                 seconds=options.seconds * wanted.patience,
                 copies=row.copies,
                 pause=options.seconds if wanted.of_memory and row.each else 0,

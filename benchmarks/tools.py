@@ -13,6 +13,7 @@ from benchmarks.measure import VOXELBEAM, Command, link_cases
 from benchmarks.peers.common import WORKERS
 
 OURS, NNUNET, MONAI, TORCHIO = "voxelbeam", "nnU-Net", "MONAI", "TorchIO"
+TILES = "voxelbeam-tiles"
 PEERS = {TORCHIO: "with_torchio", MONAI: "with_monai", NNUNET: "with_nnunet"}
 MODALITIES = ("flair", "t1", "t1ce", "t2")
 # Two workers fill two cores. Threads within each would only get in one another's way.
@@ -58,8 +59,9 @@ def use_two_cores() -> None:
 
 def preparation(python: str, tool: str, cases: Cases, out: Path, spacing: float | None = None) -> Command:
     """The command by which a tool turns the cases into what it trains from. It leaves `out` in place."""
-    if tool == OURS:
+    if tool in (OURS, TILES):
         flags = ["--validation", 0, "--normalize", cases.normalize, "--workers", WORKERS]
+        flags += ["--records", "tiles"] if tool == TILES else []
         flags += ["--spacing", f"{spacing},{spacing},{spacing}"] if spacing else []
         return Command([*VOXELBEAM, "build", cases.ours, "--out", out, *flags])
     words = [python, "-m", f"benchmarks.peers.{PEERS[tool]}", cases.theirs, out]

@@ -48,6 +48,11 @@ class Timing:
     per_core_second: float
     added_bytes: int
     """The peak of the memory that is not the page cache, above what the imports take. Without any workers'."""
+    first_batch: float
+    """Seconds from the loader's call."""
+    started: float
+    stopped: float
+    """By `time.monotonic`, which all processes share."""
 
 
 Loader = Callable[[Request], tuple[Iterable[Any], int]]
@@ -79,6 +84,9 @@ def _run(loaders: Mapping[str, Loader], request: Request) -> Timing:
         sum(timing.per_second for timing in timings),
         sum(timing.per_core_second for timing in timings) / len(timings),
         sum(timing.added_bytes for timing in timings),
+        max(timing.first_batch for timing in timings),
+        min(timing.started for timing in timings),
+        max(timing.stopped for timing in timings),
     )
 
 
@@ -93,20 +101,23 @@ def _time(loader: Loader, request: Request, together: Any, pipe: Connection) -> 
             time.sleep(0.05)
 
     threading.Thread(target=watch, daemon=True).start()
+    called = time.monotonic()
     endless, size = loader(request)
     batches = iter(endless)
     next(batches)
+    first_batch = time.monotonic() - called
     steps = math.ceil(request.epoch / size)
     for _ in range(steps * math.ceil(request.warm_up / (steps * size)) - 1):
         next(batches)
     time.sleep(request.pause)
     together.wait()
-    count, used, started = 0, _core_seconds(process), time.perf_counter()
-    while (elapsed := time.perf_counter() - started) < request.seconds:
+    count, used, started = 0, _core_seconds(process), time.monotonic()
+    while (elapsed := time.monotonic() - started) < request.seconds:
         for _ in range(steps):
             next(batches)
         count += steps * size
-    pipe.send(Timing(count / elapsed, count / (_core_seconds(process) - used), max(private) - private[0]))
+    rates, added = (count / elapsed, count / (_core_seconds(process) - used)), max(private) - private[0]
+    pipe.send(Timing(*rates, added, first_batch, started, started + elapsed))
     signal.pause()
 
 
