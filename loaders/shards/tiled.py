@@ -21,6 +21,9 @@ from voxelbeam.tiles.head import LEAST_GAP
 COMPILE_FROM = 1 << 18  # Voxels of the largest case.
 _REQUESTS_AT_ONCE = 16  # For one patch.
 _PATCHES_AT_ONCE = 16  # From a bucket, where each waits for four answers in turn.
+_LEAST_READ = (
+    8 << 10
+)  # TensorFlow tries a refused request again only if the refusal's text fits in its buffer.
 
 
 class _FileFrames(NamedTuple):
@@ -49,13 +52,14 @@ class _FileFrames(NamedTuple):
         variant = tf.raw_ops.TFRecordDatasetV2(
             filenames=self.path,
             compression_type="",
-            buffer_size=stop - start,
+            buffer_size=tf.maximum(stop - start, _LEAST_READ),
             byte_offsets=self.start + start,
         )
         frames = tf.data.experimental.from_variant(variant, tf.TensorSpec([], tf.string))
         # The range bounds the attempts: a file that cannot be opened would be tried for ever.
-        attempts = tf.data.Dataset.zip(tf.data.Dataset.range(count), frames).ignore_errors(log_warning=True)
-        return attempts.map(lambda _, frame: frame)
+        # `take` spares a second read, since a zip asks every input once more as it ends.
+        attempts = tf.data.Dataset.zip(tf.data.Dataset.range(count), frames).take(count)
+        return attempts.ignore_errors(log_warning=True).map(lambda _, frame: frame)
 
 
 class _MemoryFrames(NamedTuple):

@@ -4,8 +4,8 @@ import os
 import re
 import subprocess
 import sys
+import threading
 
-import numpy as np
 import pytest
 
 import voxelbeam
@@ -33,9 +33,13 @@ np.testing.assert_equal(batches(sys.argv[2]), batches(sys.argv[1]))
 """
 
 
+def spans(requests):
+    found = (re.fullmatch(r"bytes=(\d+)-(\d+)", request.headers["range"]).groups() for request in requests)
+    return [range(int(first), int(last) + 1) for first, last in found]
+
+
 def fetched(requests):
-    spans = (re.fullmatch(r"bytes=(\d+)-(\d+)", request.headers["range"]).groups() for request in requests)
-    return sum(int(last) + 1 - int(first) for first, last in spans)
+    return sum(map(len, spans(requests)))
 
 
 @pytest.fixture
@@ -66,6 +70,10 @@ def test_patches_fetch_their_own_tiles_also_through_a_storm(gcs, large, monkeypa
     assert_same_bits(remote[0], local[0])
     assert fetched(gcs.requests("download", name=".tfrecord")) < 12 * 140_000
 
+    assert_same_bits(remote.__getitems__([5, 2, -1]), [local[5], local[2], local[11]])
+    callers = voxelbeam.open(OUT).patches(patch=(8, 8), count=5, transform=lambda _: threading.get_ident())
+    assert set(callers) == {threading.get_ident()}
+
     monkeypatch.setattr(backend, "_RETRY", backend._RETRY.with_delay(initial=0.001, maximum=0.01))
     gcs.rule = Storm(0.4)
     assert_same_bits(list(remote), list(local))
@@ -82,18 +90,16 @@ def test_patches_fetch_their_own_tiles_also_through_a_storm(gcs, large, monkeypa
 @pytest.mark.slow
 @pytest.mark.parametrize("imported", ["first", "late"])
 def test_tensorflow_fetches_tiles_or_says_why_it_cannot(gcs, large, tmp_path, imported):
-    faults = [
-        refusal(429, "Slow down"),
-        None,
-        DROP_REPLY,
-        None,
-        None,
-        None,
-        None,
-        CUT_REPLY,
-        refusal(503, "Later"),
-    ]
-    gcs.rule = lambda request: faults.pop(0) if faults and request.target.endswith(".tfrecord") else None
+    page = "Later. " * 300  # Longer than a case's head.
+    of_reads = [refusal(429, page), refusal(503, page), DROP_REPLY, None, CUT_REPLY]
+    of_probes = [refusal(429, page)] if imported == "first" else []
+
+    def rule(request):
+        span = spans([request])[0] if request.target.endswith(".tfrecord") else range(0)
+        faults = of_reads if len(span) > 1 else of_probes
+        return faults.pop(0) if faults and span.start else None
+
+    gcs.rule = rule
     environment = {name: value for name, value in os.environ.items() if not name.startswith("GCS_READ_CACHE")}
     command = [sys.executable, "-c", COMPARE_BATCHES, large, OUT, imported]
     done = subprocess.run(
@@ -107,7 +113,9 @@ def test_tensorflow_fetches_tiles_or_says_why_it_cannot(gcs, large, tmp_path, im
     assert ("export GCS_READ_CACHE_BLOCK_SIZE_MB=0" in done.stderr) == (imported == "late")
     if imported == "first":
         reads = [request for request in gcs.log if request.target.endswith(".tfrecord")]
-        assert (
-            not faults
-            and 0 < fetched(reads) < np.sum([path.stat().st_size for path in large.rglob("*.tfrecord")]) / 3
-        )
+        list(voxelbeam.open(OUT).patches(patch=(8, 70, 8), sampling="center", count=2))
+        needed = spans([read for read in gcs.requests("download", name=".tfrecord") if read not in reads])
+        assert not of_reads and not of_probes
+        # TensorFlow probes the byte before each read, and reads up to there if that is refused.
+        found = {span for span in spans(reads) if len(span) > 1 and span.start}
+        assert found == {range(span.start, max(span.stop, span.start + 8192)) for span in needed}
