@@ -1,7 +1,7 @@
 """Random patches as a sequence, for the loaders of PyTorch and Grain."""
 
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from voxelbeam import storage
 from voxelbeam.dataset.cases import checked_records, take_out_ignored, target_values
 from voxelbeam.dataset.labels import CheckedLabels, formed
 from voxelbeam.dataset.record import Record
@@ -17,6 +18,7 @@ from voxelbeam.dataset.selection import CaseEntry, Selection
 from voxelbeam.geometry import Box
 from voxelbeam.records import numpy_dtype
 from voxelbeam.schema import target as target_feature
+from voxelbeam.threads import in_order
 
 Patch = dict[str, NDArray[Any]]
 Transform = Callable[[Patch], Any]
@@ -44,9 +46,24 @@ class Patches(Sequence[Any]):
 
     def __iter__(self) -> Iterator[Any]:
         # Sequence's own would end in silence at an IndexError from the user's transform.
-        return (self[index] for index in range(self.length))
+        return self._items(range(self.length))
+
+    def __getitems__(self, indices: Iterable[Any]) -> list[Any]:
+        """PyTorch asks for a batch by this."""
+        return list(self._items(indices))
 
     def __getitem__(self, index: Any) -> Any:
+        return self._transformed(self._patch(index))
+
+    def _items(self, indices: Iterable[Any]) -> Iterator[Any]:
+        """From a bucket, one patch is decoded while the next is on its way. The transform stays on this thread."""
+        threads = 2 if storage.is_remote(self.selection.folder) else 1
+        return (self._transformed(patch) for patch in in_order(self._patch, indices, threads))
+
+    def _transformed(self, patch: Patch) -> Any:
+        return patch if self.transform is None else self.transform(patch)
+
+    def _patch(self, index: Any) -> Patch:
         index = range(self.length)[operator.index(index)]
         random = np.random.default_rng(None if self.seed is None else (self.seed, 1, index))
         entry, within = self._place(index, random)
@@ -55,8 +72,7 @@ class Patches(Sequence[Any]):
         ) as records:
             (record,) = checked_records(records, entry.case_id, 1)
             image, label = self._cut(record, self.sampler.box(record, random))
-        patch = self._finished(image, label, entry)
-        return patch if self.transform is None else self.transform(patch)
+        return self._finished(image, label, entry)
 
     def __repr__(self) -> str:
         """The same in every process, since Grain compares it when it restores a checkpoint."""

@@ -9,14 +9,14 @@ from voxelbeam.records import Span
 from voxelbeam.storage import Buffer
 from voxelbeam.threads import in_order
 
+_REQUESTS_AT_ONCE = 16
+
 
 class Ranges(Protocol):
     least_gap: ClassVar[int]
     """Fewer unwanted bytes than this are cheaper to read than to skip."""
     piece_bytes: ClassVar[int]
     """About the most to read at once."""
-    at_once: ClassVar[int]
-    """How many threads may call `read`."""
 
     def read(self, offset: int, size: int) -> Buffer:
         """Fewer bytes than `size` only at the end of the file."""
@@ -32,7 +32,6 @@ class FileRanges:
     stream: BinaryIO
     least_gap: ClassVar[int] = 8 << 10
     piece_bytes: ClassVar[int] = 256 << 10  # Stays in the processor's cache until its rows are copied out.
-    at_once: ClassVar[int] = 1
 
     def read(self, offset: int, size: int) -> Buffer:
         self.stream.seek(offset)
@@ -52,13 +51,12 @@ class BucketRanges:
     entry: storage.Entry
     least_gap: ClassVar[int] = 512 << 10
     piece_bytes: ClassVar[int] = 4 << 20
-    at_once: ClassVar[int] = 16
 
     def read(self, offset: int, size: int) -> Buffer:
         return storage.read_range(self.entry, offset, offset + size)
 
     def read_each(self, spans: Sequence[Span]) -> Iterator[Buffer]:
-        return in_order(lambda span: self.read(*span), spans, self.at_once)
+        return in_order(lambda span: self.read(*span), spans, _REQUESTS_AT_ONCE)
 
 
 @dataclass(frozen=True)
@@ -66,7 +64,6 @@ class MemoryRanges:
     data: Buffer
     least_gap: ClassVar[int] = 1 << 62
     piece_bytes: ClassVar[int] = 1 << 62
-    at_once: ClassVar[int] = 1
 
     def read(self, offset: int, size: int) -> Buffer:
         return memoryview(self.data)[offset : offset + size]

@@ -1,6 +1,7 @@
 """A tiled record, of which only the tiles that a box touches are read and checked."""
 
 import functools
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
@@ -14,7 +15,6 @@ from voxelbeam.geometry import Box, Shape
 from voxelbeam.manifest import Manifest, TilesPlace
 from voxelbeam.records import Span, numpy_dtype
 from voxelbeam.storage import Buffer
-from voxelbeam.threads import in_order
 from voxelbeam.tiles.coding import TileDecoder, frame_content
 from voxelbeam.tiles.head import LEAST_GAP, Conversion, Head, locate_tiles
 
@@ -87,21 +87,35 @@ class TiledRecord:
         if label is not None and tiled != box:
             label[...] = 0
 
-        def read_run(run: list[_Column]) -> None:
-            decoder = TileDecoder(head.grid.tile)
-            for column, tiles in zip(run, self._fetch(run), strict=True):
-                wanted = column.box & tiled
-                depths, rows, columns = wanted.slices(column.box.start)
-                target = wanted.slices(box.start)
-                for index, dtype in enumerate(head.types[: image.shape[-1] + (label is not None)]):
-                    stored = decoder.column(tiles[index :: len(head.types)], dtype, rows, columns)[depths]
-                    if label is not None and index == len(head.conversions):
-                        self._put_label(stored, label[target])
-                    else:
-                        self._put_channel(stored, head.conversions[index], image[target][..., index])
+        decoder = TileDecoder(head.grid.tile)
+        for column, tiles in self._columns(tiled):
+            wanted = column.box & tiled
+            depths, rows, columns = wanted.slices(column.box.start)
+            target = wanted.slices(box.start)
+            for index, dtype in enumerate(head.types[: image.shape[-1] + (label is not None)]):
+                stored = decoder.column(tiles[index :: len(head.types)], dtype, rows, columns)[depths]
+                if label is not None and index == len(head.conversions):
+                    self._put_label(stored, label[target])
+                else:
+                    self._put_channel(stored, head.conversions[index], image[target][..., index])
 
-        if tiled.voxels:
-            list(in_order(read_run, self._runs(tiled), self.ranges.at_once))
+    def _columns(self, box: Box) -> Iterator[tuple[_Column, list[Buffer]]]:
+        """Each column that holds a part of the box, with its compressed tiles, checked."""
+        if not box.voxels:
+            return
+        place, starts, runs = self.place, self.head.frame_starts, self._runs(box)
+        borders = [starts[[run[0].frames.start, run[-1].frames.stop]].tolist() for run in runs]
+        spans = [Span(place.start + place.head_bytes + first, stop - first) for first, stop in borders]
+        for run, (first, _), data in zip(runs, borders, self.ranges.read_each(spans), strict=True):
+            for column in run:
+                ends = (starts[column.frames.start : column.frames.stop + 1] - first).tolist()
+                tiles = [
+                    frame_content(memoryview(data)[start:stop], place.stamp + 1 + number)
+                    if start != stop
+                    else b""
+                    for number, (start, stop) in zip(column.frames, itertools.pairwise(ends), strict=True)
+                ]
+                yield column, tiles
 
     def _runs(self, box: Box) -> list[list[_Column]]:
         """The columns that hold a box, with those together that are read at once."""
@@ -123,18 +137,6 @@ class TiledRecord:
                     _Column(grid.tiles((depths.start, h, w), (depths.stop, h + 1, w + 1)), frames)
                 )
         return runs
-
-    def _fetch(self, run: list[_Column]) -> Iterator[list[Buffer]]:
-        """Each column's compressed tiles, checked."""
-        place, starts = self.place, self.head.frame_starts
-        first, stop = int(starts[run[0].frames.start]), int(starts[run[-1].frames.stop])
-        data = memoryview(self.ranges.read(place.start + place.head_bytes + first, stop - first))
-        for column in run:
-            borders = (starts[column.frames.start : column.frames.stop + 1] - first).tolist()
-            yield [
-                frame_content(data[start:end], place.stamp + 1 + number) if start != end else b""
-                for number, start, end in zip(column.frames, borders, borders[1:], strict=False)
-            ]
 
     def _put_channel(self, stored: NDArray[Any], conversion: Conversion, out: NDArray[Any]) -> None:
         dtype = str(self.manifest.dtype)

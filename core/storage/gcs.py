@@ -25,6 +25,8 @@ from voxelbeam.threads import in_order
 
 UPLOAD_BYTES = 16 << 20  # Each writer holds this much. GCS wants a multiple of 256 KiB.
 _CONNECTIONS = 32
+# The client copies a download in pieces of 8 KiB, which is slow, but lets a broken one carry on.
+_SINGLE_SHOT_BYTES = 8 << 20
 # Every request may be repeated: it reads, carries a precondition, or writes the same bytes again.
 _RETRY = DEFAULT_RETRY.with_delay(initial=0.1, maximum=20.0, multiplier=2.0).with_timeout(180.0)
 # Until GCS has answered once, no network is likelier than a passing fault, and someone is waiting.
@@ -183,6 +185,7 @@ class GcsStorage:
         """The stored bytes, never inflated, or None if this generation is no longer the live one."""
         # GCS sends a checksum, which the client checks, only where no range is asked for.
         span = {} if stop - start == entry.size else {"start": start, "end": stop - 1}
+        span["single_shot_download"] = stop - start <= _SINGLE_SHOT_BYTES
         with self._request("read", entry.path) as call, suppress(NotFound, PreconditionFailed):
             data: bytes = self._blob(entry.path).download_as_bytes(
                 raw_download=True, if_generation_match=int(entry.version), checksum="crc32c", **span, **call

@@ -29,8 +29,11 @@ from voxelbeam.tiles.coding import NUMBER_BYTES, frame_content
 SIDE = 64
 _DEPTH = 16
 IMAGE_TYPES, LABEL_TYPES = ("int16", "uint16", "float32", "float64"), ("uint8", "uint16")
-LEAST_GAP = 128 << 10
-"""Fewer unwanted bytes than this between two tiles are cheaper to fetch than a request more."""
+LEAST_GAP = 384 << 10
+"""Fewer unwanted bytes than this between two tiles are fetched, to save a request.
+
+More would save time, but would take a CT's patch of 128³ past 6 MB.
+"""
 
 
 class TileGrid(NamedTuple):
