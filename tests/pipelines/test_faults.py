@@ -207,7 +207,7 @@ def test_limits_hold_under_a_memory_cap(tmp_path):
     for words in (
         "1,000,000,000,352 bytes",
         "2³¹ voxels",
-        "--records slices",
+        "--records tiles or slices",
         "far more than",
         "(10000, 10000, 10000)",
     ):

@@ -99,6 +99,8 @@ class ScanSettings:
 
     def check_record_size(self, path: str, box: Box) -> None:
         size = box.voxels // self.records_of(box) * (self.voxel_bytes + 2)
-        if size > MAX_PAYLOAD_BYTES:
+        if size > MAX_PAYLOAD_BYTES and self.recipe.records != "tiles":  # Their size is known only later.
             cause = f"Its record would take {size / 2**30:.1f} GiB, and a record holds less than 2 GiB."
-            raise BadFile(path, cause, "Use --records slices, a narrower --dtype, or a coarser --spacing.")
+            raise BadFile(
+                path, cause, "Use --records tiles or slices, a narrower --dtype, or a coarser --spacing."
+            )

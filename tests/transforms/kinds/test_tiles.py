@@ -15,6 +15,7 @@ from tests.scans import brain, built, manifest_of, rows_of, shard_bytes, write_b
 from tests.tiled import assert_same_bits, twins
 from voxelbeam import DataError
 from voxelbeam.transforms.kinds import kept_voxels, tiles
+from voxelbeam.transforms.scan import settings
 
 
 def assert_same_cases(tiled, plain):
@@ -131,3 +132,12 @@ def test_a_case_that_no_record_holds_is_a_fault(source, out, monkeypatch, limit)
     monkeypatch.setattr(tiles, limit, 100)
     with pytest.raises(DataError, match=r"(?s)case0.*GiB of tiles.*--records slices"):
         built(source, out, records="tiles")
+
+
+def test_tiles_hold_a_case_that_is_too_large_for_a_plain_record(source, out, monkeypatch):
+    write_brains(source, 1)
+    monkeypatch.setattr(settings, "MAX_PAYLOAD_BYTES", 100)
+    with pytest.raises(DataError, match="--records tiles"):
+        built(source, out)
+    built(source, out, records="tiles")
+    assert voxelbeam.open(out).cases() == ["case0"]
