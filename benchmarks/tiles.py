@@ -43,8 +43,15 @@ def _served(options: Namespace) -> Iterator[tuple[FolderBucket, Timers]]:
             yield bucket, timers
 
 
+def _cts(options: Namespace) -> dict[str, tools.Cases]:
+    return {"CT": tools.cts(options, 4, SLICES), "Stacked CT": tools.cts(options, 4, SLICES, stacked=True)}
+
+
 def from_a_bucket(options: Namespace) -> str:
-    cases = tools.cts(options, 4, SLICES)
+    return "\n\n".join(_from_a_bucket(options, *named) for named in _cts(options).items())
+
+
+def _from_a_bucket(options: Namespace, name: str, cases: tools.Cases) -> str:
     folders = {tool: prepared(options, tool, cases) for tool in _RECORDS}
     runs: dict[tuple[str, str], list[tuple[Timing, list[int]]]] = {}
     with _served(options) as (bucket, timers):
@@ -78,13 +85,13 @@ def from_a_bucket(options: Namespace) -> str:
             ]
         )
     return table(
-        ["CT from a bucket", "patches a second", "× plain", "MB a patch", "requests", "CPU ms"], rows
+        [f"{name} from a bucket", "patches a second", "× plain", "MB a patch", "requests", "CPU ms"], rows
     )
 
 
 def size(options: Namespace) -> str:
     rows = []
-    for title, cases in (("BraTS", tools.brains(options, 6)), ("CT", tools.cts(options, 4, SLICES))):
+    for title, cases in {"BraTS": tools.brains(options, 6), **_cts(options)}.items():
         files = {
             "sources": cases.theirs.glob("*Tr/*.nii.gz"),
             **{name: prepared(options, tool, cases).rglob("*.tfrecord") for tool, name in _RECORDS.items()},
@@ -133,9 +140,10 @@ def decoding(options: Namespace) -> str:
         Row("`train_input` on plain records", OURS, TENSORFLOW),
     ]
     ct = replace(patches.TABLES["ct"], title="CT from a disk", rows=rows)
+    stacked = replace(ct, title="Stacked CT from a disk", cases=lambda options: _cts(options)["Stacked CT"])
     brains = replace(ct, title="BraTS from a disk", cases=lambda options: tools.brains(options, 6))
     with Timers(options) as timers:
-        return "\n\n".join(patches.measure(options, timers, wanted) for wanted in (ct, brains))
+        return "\n\n".join(patches.measure(options, timers, wanted) for wanted in (ct, stacked, brains))
 
 
 def first_batch(options: Namespace) -> str:

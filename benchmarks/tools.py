@@ -38,7 +38,7 @@ def argument_parser(description: str | None, tables: Sequence[str]) -> argparse.
     )
     parser.add_argument("python", help="the Python of the peers' environment")
     parser.add_argument(
-        "data", type=Path, help="the folder that holds brats2018/, ct/ and Task04_Hippocampus/"
+        "data", type=Path, help="the folder that holds brats2018/, clinical/, ct/ and Task04_Hippocampus/"
     )
     parser.add_argument(
         "--cache", type=Path, help="where inputs are kept between runs (default: they are not)"
@@ -93,9 +93,9 @@ def hippocampi(options: argparse.Namespace) -> Cases:
     return Cases(folder, folder, len(labels))
 
 
-def cts(options: argparse.Namespace, count: int, slices: int) -> Cases:
+def cts(options: argparse.Namespace, count: int, slices: int, stacked: bool = False) -> Cases:
     count = min(count, options.cases or count)
-    folder = ct_cases(options.data, options.cache, count, slices, options.ct_side)
+    folder = ct_cases(options.data, options.cache, count, slices, options.ct_side, stacked)
     return Cases(folder, folder, count, normalize="ct")
 
 
