@@ -75,7 +75,7 @@ def test_manifests_of_other_releases(cli, source, out):
     manifest["later"] = manifest["channels"][0]["later"] = manifest["recipe"]["resolved"]["later"] = 1
     (out / "manifest.json").write_text(json.dumps(manifest))
     assert cli("verify", out)[0] == 0
-    (out / "manifest.json").write_text(json.dumps(manifest | {"format": 3}))
+    (out / "manifest.json").write_text(json.dumps(manifest | {"format": 4}))
     status, _, errors = cli("info", out)
     assert (status, "Upgrade voxelbeam" in errors) == (1, True)
     (out / "manifest.json").write_text(json.dumps(manifest | {"cases": "data-x/../../source"}))

@@ -88,8 +88,8 @@ def test_folds_and_slices_say_what_they_need(tmp_path):
 
 def test_a_missing_or_newer_manifest(folder):
     manifest = folder / "manifest.json"
-    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": 3}))
-    with pytest.raises(DataError, match="format 3"):
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": 4}))
+    with pytest.raises(DataError, match="format 4"):
         loaders.train_input(folder, batch_size=1)
     manifest.unlink()
     with pytest.raises(DataError, match=r"manifest\.json"):
