@@ -37,7 +37,7 @@ def summarise(case: Case, job: Job) -> Summary:
     def tile(volume: Volume, summary: Summary) -> Summary:
         if case.stored and case.stored.case_id == case.case_id:  # It is only compared with the stored one.
             return summary
-        tiles = tile_scan(volume.voxels, job.settings)
+        tiles = tile_scan(volume.voxels, job.settings, summary.box)
         kept_voxels.keep(case, summary.digest, tiles.arrays, job)
         return replace(summary, tile_bytes=int(_frame_bytes(tiles).sum()))
 

@@ -47,10 +47,12 @@ class ScanTiles:
         return cls(scan_shape, TileGrid(*grid), tuple(types.tolist()), *others)
 
 
-def tile_scan(voxels: Voxels, settings: ScanSettings) -> ScanTiles:
+def tile_scan(voxels: Voxels, settings: ScanSettings, measured: Box | None = None) -> ScanTiles:
+    """`measured` is the summary's box, which spares a second search of the channels that hold integers."""
     labels = [] if voxels.label is None else [voxels.label]
-    window, box = settings.window(voxels.shape), EMPTY_BOX
-    for array in (*voxels.channels, *labels):
+    unsearched = [channel for channel in voxels.channels if measured is None or channel.dtype.kind == "f"]
+    window, box = settings.window(voxels.shape), measured or EMPTY_BOX
+    for array in (*unsearched, *labels):
         box |= nonzero_box(array.view(f"u{array.itemsize}")) & window  # By its bits, -0.0 is not zero.
     grid = TileGrid.covering(box)
     encode, (depth, height, width), (depths, rows, columns) = TileEncoder(grid.tile), grid.tile, grid.counts

@@ -42,7 +42,7 @@ def documented_reader():
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(8), *(pytest.param(n, marks=pytest.mark.slow) for n in range(8, 40))]
+    "seed", [*range(4), *(pytest.param(n, marks=pytest.mark.slow) for n in range(4, 40))]
 )
 def test_every_reader_gives_the_bits_of_plain_records(tmp_path, seed, documented_reader):
     plain, tiled = random_twins(tmp_path, seed)

@@ -49,7 +49,8 @@ TRAINING = [
 WAYS = ("plain", "compiled", "streamed")
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=slow) for n in range(1, 8))])
+@pytest.mark.parametrize("seed", range(8))
+@slow
 def test_training_patches_have_the_same_bits(tmp_path, reading, seed):
     plain, tiles = random_twins(tmp_path, seed)
     options = {"batch_size": 2, "seed": seed, **TRAINING[seed % len(TRAINING)]}

@@ -12,7 +12,7 @@ import pytest
 import voxelbeam
 from tests.cloud.builds import Moment, at, counted_reads
 from tests.scans import brain, built, manifest_of, rows_of, shard_bytes, write_brains, write_case
-from tests.tiled import assert_same_bits, twins
+from tests.tiled import assert_same_bits, random_twins, twins
 from voxelbeam import DataError
 from voxelbeam.transforms.kinds import kept_voxels, tiles
 from voxelbeam.transforms.scan import settings
@@ -52,6 +52,14 @@ def test_each_source_is_read_once_unless_its_tiles_are_lost(
     assert counts == {"case0": reads, "case1": reads}
     assert shard_bytes(out) == shard_bytes(tmp_path / "unharmed")
     assert not [path for path in out.glob(".work/**/*") if path.is_file()]
+
+
+@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, 12))])
+def test_tiles_that_are_made_again_are_those_that_were_lost(tmp_path, monkeypatch, seed):
+    _, kept = random_twins(tmp_path / "kept", seed)
+    monkeypatch.setattr(kept_voxels, "find", lambda *_: None)
+    _, made_again = random_twins(tmp_path / "lost", seed)
+    assert shard_bytes(made_again) == shard_bytes(kept)
 
 
 def test_a_resumed_or_repaired_build_on_any_workers_is_the_same(source, tmp_path, out):
