@@ -15,7 +15,7 @@ from pathlib import Path
 from benchmarks import tools
 from benchmarks.ct import SLICES
 from benchmarks.measure import Measurement, run, table, with_range
-from benchmarks.tools import MONAI, NNUNET, OURS, TORCHIO, Cases
+from benchmarks.tools import MONAI, NNUNET, OURS, TILES, TORCHIO, Cases
 
 _MEMORY_INTERVAL = 0.5  # Seldom enough to watch the very runs that are timed.
 
@@ -45,7 +45,7 @@ def measure(options: argparse.Namespace, build: Build, out: Path) -> str:
     for file in cases.theirs.glob("*/*.nii.gz"):  # Or the first tool would fetch them for all the others.
         file.read_bytes()
     runs: dict[str, list[Measurement]] = {
-        tool: [] for tool in (OURS, *options.peers) if tool not in build.without
+        tool: [] for tool in (OURS, TILES, *options.peers) if tool not in build.without
     }
     for repeat in range(options.repeats):
         for tool in (tool for tool in runs if tool != NNUNET or not repeat):

@@ -22,7 +22,7 @@ from benchmarks import patches, sources, tools
 from benchmarks.bucket import FolderBucket
 from benchmarks.build import growth, ours
 from benchmarks.ct import SLICES
-from benchmarks.measure import medians, run, table, with_range
+from benchmarks.measure import run, table, with_range
 from benchmarks.patches import NUMPY, TENSORFLOW, Row, Timers, prepared
 from benchmarks.peers.common import WORKERS
 from benchmarks.peers.timing import Request, Timing
@@ -110,28 +110,6 @@ def further_case(options: Namespace) -> str:
     return growth({"plain": commands(), "tiles": commands("--records", "tiles")}, options.runs, "plain")
 
 
-def beside_the_peers(options: Namespace) -> str:
-    cases = tools.brains(options, 60)
-    commands = {
-        _RECORDS.get(tool, tool): replace(
-            tools.preparation(options.python, tool, cases, options.out), out=options.out
-        )
-        for tool in (TILES, OURS, *options.peers)
-        if tool != NNUNET  # It takes several times as long as the others.
-    }
-    measured = medians(commands, options.runs)
-    rows = (
-        [
-            name,
-            with_range(one.runs, unit=" s"),
-            f"{one.seconds / measured['tiles'].seconds:.2f}",
-            f"{one.peak_bytes / 1e6:,.0f} MB",
-        ]
-        for name, one in measured.items()
-    )
-    return table([f"{cases.count} BraTS cases", "whole command", "× tiles", "peak PSS"], rows)
-
-
 def decoding(options: Namespace) -> str:
     rows = [
         Row("`dataset.patches` on tiles, in two processes", TILES, NUMPY, "alone", WORKERS),
@@ -149,14 +127,7 @@ def decoding(options: Namespace) -> str:
 def first_batch(options: Namespace) -> str:
     def built(count: int) -> Path:
         flags = (
-            "--records",
-            "tiles",
-            "--modalities",
-            "t1",
-            "--validation",
-            0,
-            "--shards",
-            count // _CASES_IN_A_SHARD,
+            f"--records tiles --modalities t1 --validation 0 --shards {count // _CASES_IN_A_SHARD}".split()
         )
         source = sources.tiny_cases(options.cache, count)
         return sources.cached(
@@ -173,7 +144,7 @@ def first_batch(options: Namespace) -> str:
                     seconds.setdefault(title, {}).setdefault(count, []).append(timing.first_batch)
                 manifest, started = Manifest.load(url), time.monotonic()
                 list(read_cases(url, manifest))
-                reading = seconds.setdefault("of which `cases.jsonl`", {})
+                reading = seconds.setdefault("Reading `cases.jsonl` alone", {})
                 reading.setdefault(count, []).append(time.monotonic() - started)
     rows = ([title, *(with_range(own, ".2f", " s") for own in by.values())] for title, by in seconds.items())
     return table(["First batch from a bucket", *(f"{count:,} cases" for count in folders)], rows)
@@ -181,7 +152,7 @@ def first_batch(options: Namespace) -> str:
 
 TABLES: dict[str, Callable[[Namespace], str]] = {
     make.__name__.replace("_", "-"): make
-    for make in (from_a_bucket, size, further_case, beside_the_peers, decoding, first_batch)
+    for make in (from_a_bucket, size, further_case, decoding, first_batch)
 }
 
 

@@ -21,9 +21,8 @@ from voxelbeam.tiles.head import LEAST_GAP
 COMPILE_FROM = 1 << 18  # Voxels of the largest case.
 _REQUESTS_AT_ONCE = 16  # For one patch.
 _PATCHES_AT_ONCE = 16  # From a bucket, where each waits for four answers in turn.
-_LEAST_READ = (
-    8 << 10
-)  # TensorFlow tries a refused request again only if the refusal's text fits in its buffer.
+# TensorFlow tries a refused request again only if the refusal's text fits in its buffer.
+_LEAST_READ = 8 << 10
 
 
 class _FileFrames(NamedTuple):
