@@ -19,6 +19,7 @@ from voxelbeam.records import FOOTER_BYTES, HEADER_BYTES
 from voxelbeam.tiles.head import LEAST_GAP
 
 COMPILE_FROM = 1 << 18  # Voxels of the largest case.
+_MOST_CORES = 32  # Twice as many could exceed the 5,000 reads a second that a bucket starts with.
 _REQUESTS_AT_ONCE = 16  # For one patch.
 _PATCHES_AT_ONCE = 16  # From a bucket, where each waits for four answers in turn.
 # TensorFlow tries a refused request again only if the refusal's text fits in its buffer.
@@ -86,7 +87,7 @@ class TiledReader:
             start = tf.gather(np.array([place.start for place in self._places], np.int64), case)
             return self._volume(case, _FileFrames(self._path(case), start, is_remote))
 
-        calls = max(2 * threads(16), _PATCHES_AT_ONCE if is_remote else 1)
+        calls = max(2 * threads(_MOST_CORES), _PATCHES_AT_ONCE if is_remote else 1)
         return draws.map(lambda draw: cut(volume, draw), calls, deterministic=True)
 
     def as_stream(self) -> StreamReader:
