@@ -76,6 +76,7 @@ def test_a_refusal_names_the_flag(guarded, cli, words, status, advice):
     assert (result[0], advice in result[2]) == (status, True), result
 
 
+@pytest.mark.slow
 def test_the_payer_reaches_workers_elsewhere(dataflow, gcs, workers, source, cli):
     gcs.put_folder(source, f"{gcs.make_bucket('paid')}/raw")
     gcs.rule = lambda request: (

@@ -1,5 +1,7 @@
 """DICOM in a bucket: indexed, built and restored through the emulator."""
 
+import pytest
+
 from tests.cloud.builds import Disk, dataset, shards
 from tests.cloud.test_dataflow_build import workers
 from tests.cloud.test_dataflow_job import DRY_RUN
@@ -32,6 +34,7 @@ def test_a_bucket_gives_the_same_shards_as_a_disk(cli, gcs, tmp_path):
     assert (structures(tmp_path / "seg.dcm", tree)[0]["liver"] == mask).all()
 
 
+@pytest.mark.slow
 def test_dataflow_indexes_and_then_builds_and_a_dry_run_indexes_here(cli, dataflow, gcs, workers, tmp_path):
     write_study(tmp_path / "tree")
     gcs.put_folder(tmp_path / "tree", RAW)

@@ -10,7 +10,7 @@ from tests.loaders.datasets import CLASSES, coded, gather, host, write_scans
 from voxelbeam import loaders
 
 CASES, BATCH = 29, 24
-HOSTS = [1, 2, 3, 8]
+HOSTS = [1, 3, *(pytest.param(hosts, marks=pytest.mark.slow) for hosts in (2, 8))]
 
 
 @pytest.fixture(scope="module", params=[(2, "none"), (13, "gzip")], ids=["2 shards", "13 shards"])
@@ -74,6 +74,7 @@ def corners(train, context=None, epochs=1):
 
 
 @pytest.mark.parametrize("seed", [None, 5])
+@pytest.mark.slow
 def test_no_two_hosts_share_a_random_stream(single, seed):
     # One record, so that only the random numbers can tell the hosts apart.
     train = loaders.train_input(single, batch_size=24, patch=(1, 1, 1), seed=seed)
@@ -81,6 +82,7 @@ def test_no_two_hosts_share_a_random_stream(single, seed):
     assert len(set(drawn)) >= 22  # Of 64,000 places. One shared stream would give 8.
 
 
+@pytest.mark.slow
 def test_a_seed_repeats_the_batches_and_start_epoch_carries_on(many):
     def epochs(count, **options):
         options |= {"patches_per_record": 2, "augment": ["flip", "gaussian_noise"], "shuffle_bytes": 20_000}

@@ -178,6 +178,7 @@ def png_claiming(side):
     return b"\x89PNG\r\n\x1a\n" + header + chunk(b"IDAT", zlib.compress(bytes(1 << 20))) + chunk(b"IEND", b"")
 
 
+@pytest.mark.slow
 def test_limits_hold_under_a_memory_cap(tmp_path):
     files = {
         "terabyte.nii.gz": nifti_claiming((10_000, 10_000, 10_000), 1000),

@@ -19,6 +19,7 @@ def assert_close(image, expected, out):
 
 
 @pytest.mark.parametrize("name", LABELLED)
+@pytest.mark.slow
 def test_evaluation_gives_every_labelled_voxel(name):
     out = DATASETS / name
     rows = list(rows_of(out).values())

@@ -73,6 +73,7 @@ def test_verify_reads_every_shard(name, stored, cli):
 
 
 @pytest.mark.parametrize("name", RELEASED)
+@pytest.mark.slow
 def test_the_report_shows_every_case(name, stored, cli):
     out = stored(name)
     assert cli("report", out, "--to", "report.html")[0] == 0

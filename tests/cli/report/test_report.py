@@ -73,6 +73,7 @@ def browser(tmp_path_factory):
     browser.close()
 
 
+@pytest.mark.slow
 def test_in_a_browser_the_page_is_silent_and_the_planted_cases_lead(planted, browser):
     visit = browser.visit(planted[0] / "report.html")
 
@@ -258,6 +259,7 @@ def test_many_duplicates_do_not_hide_an_outlier(planted):
     assert interleaved(ranked(planted[0], rows))[6].case.case_id == "case50"
 
 
+@pytest.mark.slow
 def test_ten_thousand_cases_give_a_small_page_from_few_reads(planted, tmp_path, monkeypatch):
     out, manifest = planted[0], manifest_of(planted[0])
     rows = crowd(out, 10_000)

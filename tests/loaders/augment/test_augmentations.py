@@ -146,6 +146,7 @@ def test_the_user_s_function_runs_in_its_place_with_a_seed_of_its_own(small):
 
 
 @pytest.mark.parametrize("second", [(6, 9, 9), (3, 9, 9)], ids=["inside", "padded"])
+@pytest.mark.slow
 def test_compiled_patches_come_out_the_same(tmp_path, monkeypatch, second):
     """With settings that leave nothing to chance, as XLA has random numbers of its own."""
     write_scans(tmp_path, [coded(0, (6, 9, 9)), coded(1, second)])

@@ -64,6 +64,7 @@ def test_the_turn_follows_the_patch(sides, degrees, in_plane):
     assert (rotate.degrees, rotate.in_plane, scale.in_plane) == (degrees, in_plane, in_plane)
 
 
+@pytest.mark.slow
 def test_the_recipe_by_name_leaves_as_many_patches_alone_as_its_chances_say(tmp_path):
     image = np.random.default_rng(0).standard_normal((8, 8, 8, 1), np.float32)
     write_scans(tmp_path, [Scan(image)])

@@ -49,6 +49,7 @@ def matrices(image, spacing):
 
 
 @pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.slow
 def test_all_warps_are_one_resampling_of_the_case(tmp_path, monkeypatch, mapping, compiled):
     if compiled:
         mapping(True)

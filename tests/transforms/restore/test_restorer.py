@@ -418,6 +418,7 @@ def test_the_command_imports_neither_beam_nor_tensorflow(brains, tmp_path):
     np.testing.assert_array_equal(voxels(tmp_path / "case0.nii.gz"), cases["case0"]["seg"])
 
 
+@pytest.mark.slow
 def test_the_real_brains(real_data, tmp_path):
     built(real_data / "brats2018", tmp_path / "out", modalities="flair", dtype="float16")
     written = restore(tmp_path / "out", stored_labels(tmp_path / "out"), to=tmp_path / "to")

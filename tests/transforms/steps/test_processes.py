@@ -14,6 +14,7 @@ from voxelbeam.transforms.case import Case, Source
 from voxelbeam.transforms.kinds import volumes
 
 
+@pytest.mark.slow
 def test_processes_write_the_same_bytes_and_report_the_same_faults(source, tmp_path, monkeypatch):
     write_brains(source, 5)
     built(source, tmp_path / "threads", workers=2)
