@@ -11,18 +11,20 @@ from voxelbeam.errors import DataError, UsageError, VoxelbeamError
 
 if TYPE_CHECKING:
     from voxelbeam.dataset.dataset import open as open
+    from voxelbeam.dataset.prediction import predict
     from voxelbeam.manifest import Manifest
     from voxelbeam.recipe import Recipe
     from voxelbeam.transforms.restore.restorer import restore
 
 # Without `open`, or `from voxelbeam import *` would hide Python's own.
-__all__ = ["DataError", "Manifest", "Recipe", "UsageError", "VoxelbeamError", "restore"]
+__all__ = ["DataError", "Manifest", "Recipe", "UsageError", "VoxelbeamError", "predict", "restore"]
 
 # Imported on first use, so that `voxelbeam --help` starts at once.
 _HOMES = {
     "Manifest": "manifest",
     "Recipe": "recipe",
     "open": "dataset.dataset",
+    "predict": "dataset.prediction",
     "restore": "transforms.restore.restorer",
 }
 

@@ -6,9 +6,9 @@ from typing import Any, Self
 import numpy as np
 import tensorflow as tf
 
-from voxelbeam.dataset import checks
 from voxelbeam.dataset.labels import CheckedLabels, Labels, checked_labels
 from voxelbeam.dataset.selection import Selection
+from voxelbeam.dataset.window import check_rgb, float_name
 from voxelbeam.loaders import channels
 
 
@@ -23,9 +23,7 @@ class ImageForm:
     def checked(
         cls, selection: Selection, *, dtype: str, standardize: bool, rgb: bool, channels_first: bool
     ) -> Self:
-        count = len(selection.manifest.channels)
-        if rgb and count != 1:
-            raise checks.refusal("rgb", rgb, f"it repeats a single channel, and this dataset has {count}.")
+        check_rgb(rgb, len(selection.manifest.channels), "dataset")
         return cls(float_type(dtype), standardize, rgb, channels_first)
 
     def __call__(self, image: tf.Tensor) -> tf.Tensor:
@@ -81,9 +79,7 @@ class LabelForm:
 
 
 def float_type(dtype: Any) -> tf.DType:
-    """By name, or as TensorFlow's or NumPy's type."""
-    name = getattr(dtype, "name", getattr(dtype, "__name__", dtype))
-    return tf.as_dtype(checks.one_of("dtype", name, ["bfloat16", "float16", "float32"]))
+    return tf.as_dtype(float_name(dtype))
 
 
 def _move_channels(tensor: tf.Tensor, to: int) -> tf.Tensor:

@@ -1,31 +1,20 @@
 """`predict`: whole cases through a model, by sliding windows."""
 
-import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
 import tensorflow as tf
-from numpy.typing import NDArray
 
 from voxelbeam.dataset import checks
-from voxelbeam.dataset.cases import checked_records
+from voxelbeam.dataset.cases import each_case
 from voxelbeam.dataset.selection import Path, Selection
-from voxelbeam.errors import BadFile, DataError, UsageError
-from voxelbeam.geometry import Box, triple
+from voxelbeam.dataset.sliding_window import Floats, Model, SlidingWindow, checked_models
+from voxelbeam.dataset.window import WindowShape
 from voxelbeam.loaders.forms import ImageForm
-from voxelbeam.loaders.shards import wrong_case
 from voxelbeam.loaders.shards.choice import can_map
-from voxelbeam.loaders.shards.mapped import MappedReader
-from voxelbeam.loaders.volumes import DecodedVolume, StoredVolume, case_id_of, decode_volume
-from voxelbeam.loaders.window import Window
-from voxelbeam.records import numpy_dtype, read_records
 
-Model = Callable[[tf.Tensor], Any]
-Floats = NDArray[np.float32]
 _ACTIVATIONS = {"softmax": tf.nn.softmax, "sigmoid": tf.nn.sigmoid}
-_SIGMA = 1 / 8  # Of a window's side: a model sees least at the border, so the border counts least.
 
 
 def predict(
@@ -76,144 +65,46 @@ def predict(
         DataError: The dataset is missing or damaged, or a record is not the case that is listed there.
     """
     selection = Selection.open(path, split, fold)
-    window = Window.checked(selection, patch, center_slice=center_slice, pad=pad, whole_cases=True)
+    # Whole cases are stacked again from their slices, so a patch of any depth can be cut from them.
+    sides = selection.whole_record() if patch is None else checks.sides("patch", patch, "dhw", "hw")
+    window = WindowShape(sides, bool(center_slice), pad)
     form = ImageForm.checked(
         selection, dtype=dtype, standardize=standardize, rgb=rgb, channels_first=channels_first
     )
-    models = [model] if callable(model) else checks.listed(model)
-    if not models or not all(map(callable, models)):
-        raise checks.refusal("model", model, "give a model or a function, or a list of them.")
-    if activation is not None:
-        checks.one_of("activation", activation, _ACTIVATIONS)
-    if checks.number("overlap", overlap, most=1) == 1:
-        raise checks.refusal("overlap", overlap, "the windows would never move. Give less than 1.")
-    ensemble = _Ensemble(models, window, form, checks.whole("batch_size", batch_size), activation, mirror)
-    return ((case_id, _slide(ensemble, volume, overlap)) for case_id, volume in _cases(selection))
+    slide = SlidingWindow(
+        checked_models(model), _Tensors(form), window, overlap, batch_size, activation, mirror
+    )
+    return _predictions(slide, selection)
+
+
+def _predictions(slide: SlidingWindow, selection: Selection) -> Iterator[tuple[str, Floats]]:
+    for file in (
+        selection.files if can_map(selection) else ()
+    ):  # On a local disk, damage is cheap to find early.
+        file.check()
+    for entry, case in each_case(selection, selection.cases, with_labels=False):
+        yield entry.case_id, slide(case.image, case.background)
+        del case
 
 
 @dataclass(frozen=True)
-class _Ensemble:
-    """The mean answer of all models under all flips."""
+class _Tensors:
+    """`Tensors` in TensorFlow. The input has its form from the very code that training uses."""
 
-    models: Sequence[Model]
-    window: Window
     form: ImageForm
-    batch_size: int
-    activation: str | None
-    mirror: bool
 
-    def __call__(self, patches: list[tf.Tensor]) -> Floats:
-        """From up to `batch_size` float32 patches to `[patches, *core, K]`."""
-        images = [self.form(patch) for patch in patches]
-        batch = tf.stack(images + images[-1:] * (self.batch_size - len(images)))
-        # Spatial axes count from the last, so that they also hold for a 2.5-D answer, which lacks the depth.
-        axes = range(-len(self.window.sides), 0) if self.mirror else range(0)
-        flips = [flip for count in range(len(axes) + 1) for flip in itertools.combinations(axes, count)]
-        total = sum(self._answer(model, batch, flip) for model in self.models for flip in flips)
-        mean: Floats = np.asarray(total / (len(self.models) * len(flips)))
-        return mean.reshape(self.batch_size, *self.window.core, -1)[: len(patches)]
+    @property
+    def channels_first(self) -> bool:
+        return self.form.channels_first
 
-    def _answer(self, model: Model, batch: tf.Tensor, flip: Sequence[int]) -> tf.Tensor:
-        first, sides = self.form.channels_first, self.window.label_sides
-        output = model(tf.reverse(batch, [axis if first else axis - 1 for axis in flip]))
-        shape = tuple(getattr(output, "shape", ()))
-        if shape[:1] != (self.batch_size,) or (shape[2:] if first else shape[1:-1]) != sides:
-            wanted = (self.batch_size, "K", *sides) if first else (self.batch_size, *sides, "K")
-            raise UsageError(
-                f"The model returned {shape or type(output).__name__} for a batch of {tuple(batch.shape)}. "
-                f"predict needs one array of ({', '.join(map(str, wanted))}): wrap the model in a function."
-            )
+    def batch(self, patches: Sequence[Floats]) -> tf.Tensor:
+        return tf.stack([self.form(tf.constant(patch)) for patch in patches])
+
+    def flip(self, batch: tf.Tensor, axes: Sequence[int]) -> tf.Tensor:
+        return tf.reverse(batch, axes)
+
+    def scores(self, output: Any, activation: str | None) -> tf.Tensor:
         output = tf.cast(output, tf.float32)
-        if first:
-            output = tf.transpose(output, [0, *range(2, len(shape)), 1])
-        if self.activation:
-            output = _ACTIVATIONS[self.activation](output)
-        return tf.reverse(output, [axis - 1 for axis in flip if axis >= -len(sides)])
-
-
-class _Stop(NamedTuple):
-    """A window's place along one axis, and its share of each voxel that it covers there."""
-
-    start: int
-    shares: Floats
-
-
-def _slide(ensemble: _Ensemble, volume: StoredVolume, overlap: float) -> Floats:
-    window, whole = ensemble.window, Box.whole(triple(volume.extent.numpy().tolist()))
-    firsts, lasts = np.array(window.limits(volume.extent)).tolist()
-    axes = [_stops(*axis, overlap) for axis in zip(firsts, lasts, window.core, strict=True)]
-    places, result = itertools.product(*axes), np.zeros(0, np.float32)
-    while batch := list(itertools.islice(places, ensemble.batch_size)):
-        starts = [triple(stop.start for stop in place) for place in batch]
-        with tf.device("CPU:0"):  # Or a whole mapped shard would be copied to the accelerator.
-            patches = [window.cut(volume, tf.constant(start))[0] for start in starts]
-        answers = ensemble(patches)
-        if not result.size:
-            result = np.zeros((*whole.shape, answers.shape[-1]), np.float32)
-        for (d, h, w), start, answer in zip(batch, starts, answers, strict=True):
-            weighted = answer * (d.shares[:, None, None] * h.shares[:, None] * w.shares)[..., None]
-            inside = whole & Box(start, triple(np.add(start, window.core).tolist()))
-            result[inside.slices()] += weighted[inside.slices(start)]
-    return result
-
-
-def _stops(first: int, last: int, side: int, overlap: float) -> list[_Stop]:
-    """Evenly spread windows. The shares of a voxel add up to 1 along each axis, and so in the volume too."""
-    stride = max(int(side * (1 - overlap)), 1)
-    offsets = np.linspace(0, last - first, -(-(last - first) // stride) + 1).round().astype(int).tolist()
-    bell = np.exp(-0.5 * ((np.arange(side) - (side - 1) / 2) / (side * _SIGMA)) ** 2)
-    total = np.zeros(last - first + side)
-    for offset in offsets:
-        total[offset : offset + side] += bell
-    return [_Stop(first + at, (bell / total[at : at + side]).astype(np.float32)) for at in offsets]
-
-
-def _cases(selection: Selection) -> Iterator[tuple[str, StoredVolume]]:
-    """Whole cases, one at a time."""
-    if selection.manifest.kind == "tiles":
-        volumes = _tiled_volumes(selection)
-    elif selection.manifest.kind == "volumes" and can_map(selection):
-        volumes = _mapped_volumes(selection)
-    else:
-        volumes = _decoded_volumes(selection)
-    return zip((case.case_id for case in selection.cases), volumes, strict=True)
-
-
-@tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]
-def _mapped_dataset(selection: Selection) -> tf.data.Dataset:
-    reader = MappedReader(selection, label=False)
-    return tf.data.Dataset.zip(reader.maps(), tf.data.Dataset.range(len(selection.cases))).map(reader.volume)
-
-
-def _mapped_volumes(selection: Selection) -> Iterator[StoredVolume]:
-    yield from _mapped_dataset(selection)
-
-
-def _tiled_volumes(selection: Selection) -> Iterator[StoredVolume]:
-    """Windows overlap, so each case is decoded once, whole."""
-    dtype = numpy_dtype(str(selection.manifest.dtype))
-    for case in selection.cases:
-        with selection.files[case.shard].records(case.first_record, 1, case.tiles) as records:
-            (record,) = checked_records(records, case.case_id, 1)
-            image = np.empty((*record.shape, len(record.background)), dtype)
-            record.read(Box.whole(record.shape), image, None)
-        with tf.device("CPU:0"):
-            volume = DecodedVolume(tf.constant(image), tf.constant(record.background))
-        del image
-        yield volume
-
-
-def _decoded_volumes(selection: Selection) -> Iterator[StoredVolume]:
-    """Slices are stacked again."""
-    for shard, cases in itertools.groupby(selection.cases, key=lambda case: case.shard):
-        path = selection.paths[shard]
-        records = map(tf.constant, read_records(path, selection.manifest.compression))
-        for case in cases:
-            parts = []
-            for record in itertools.islice(records, case.records):
-                if (found := case_id_of(record).numpy().decode(errors="replace")) != case.case_id:
-                    raise DataError("".join(wrong_case(path, found, case.case_id)))
-                parts.append(decode_volume(selection, record, label=False))
-            if len(parts) < case.records:
-                raise BadFile(path, "It ends too early.", "Copy or build it again.")
-            yield parts[0]._replace(image=tf.concat([part.image for part in parts], axis=0))
+        if self.channels_first:
+            output = tf.transpose(output, [0, *range(2, len(output.shape)), 1])
+        return _ACTIVATIONS[activation](output) if activation else output

@@ -1,60 +1,23 @@
-"""The shape of a patch, and how one is cut from a volume."""
+"""How a patch is cut from a volume, in TensorFlow."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 import tensorflow as tf
 from tensorflow.compiler.tf2xla.python import xla
 
-from voxelbeam.dataset import checks
 from voxelbeam.dataset.selection import Selection
-from voxelbeam.geometry import Shape, triple
+from voxelbeam.dataset.window import WindowShape
 from voxelbeam.loaders.volumes import DecodedVolume, Patch, StoredVolume
 
 
-@dataclass(frozen=True)
-class Window:
-    """A patch is placed by its core, the voxels that it labels: all of them, or in 2.5-D the middle slice."""
-
-    sides: tuple[int, ...]
-    center_slice: bool
-    pad: str
-
+class Window(WindowShape):
     @classmethod
     def checked(
-        cls,
-        selection: Selection,
-        patch: Sequence[int] | None,
-        *,
-        center_slice: bool,
-        pad: str,
-        whole_cases: bool = False,
+        cls, selection: Selection, patch: Sequence[int] | None, *, center_slice: bool, pad: str
     ) -> Self:
-        # Whole cases are stacked again from their slices, so a patch of any depth can be cut from them.
-        stacked = whole_cases and patch is not None
-        sides = checks.sides("patch", patch, "dhw", "hw") if stacked else selection.patch_sides(patch)
-        if center_slice and (len(sides) == 2 or sides[0] % 2 == 0):
-            raise checks.refusal("patch", sides, "center_slice needs (d, h, w) with an odd d.")
-        return cls(sides, bool(center_slice), checks.one_of("pad", pad, ["background", "edge"]))
-
-    @property
-    def shape(self) -> Shape:
-        return triple((1, *self.sides)[-3:])
-
-    @property
-    def label_sides(self) -> tuple[int, ...]:
-        return self.sides[1:] if self.center_slice else self.sides
-
-    @property
-    def core(self) -> Shape:
-        return triple((1, *self.label_sides)[-3:])
-
-    @property
-    def margin(self) -> int:
-        """The slices of context on each side of the core."""
-        return (self.shape[0] - self.core[0]) // 2
+        return cls(selection.patch_sides(patch), bool(center_slice), pad)
 
     def centered(self, extent: tf.Tensor) -> tf.Tensor:
         return (extent - self.core) // 2

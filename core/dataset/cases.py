@@ -3,7 +3,7 @@
 import io
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -13,9 +13,9 @@ from PIL import Image, JpegImagePlugin, PngImagePlugin
 
 from voxelbeam import schema
 from voxelbeam.dataset.record import Record
-from voxelbeam.dataset.selection import CaseEntry
+from voxelbeam.dataset.selection import CaseEntry, Selection
 from voxelbeam.dataset.shards import ShardFile
-from voxelbeam.geometry import Box, Shape, Spacing
+from voxelbeam.geometry import Affine, Box, Shape, Spacing
 from voxelbeam.manifest import Manifest
 from voxelbeam.records import numpy_dtype, parse_example, read_records
 
@@ -36,6 +36,7 @@ class StoredCase:
         subject: Whose scan it is.
         split: Such as `train` or `fold0`.
         targets: By name, each target's number or the index of its word. A missing one is NaN or -1.
+        background: float32 `[C]`: what pads each channel. None for a picture.
     """
 
     case_id: str
@@ -47,6 +48,7 @@ class StoredCase:
     subject: str
     split: str
     targets: Mapping[str, int | float]
+    background: NDArray[np.float32] | None = field(default=None, repr=False)
 
 
 class CaseArrays(NamedTuple):
@@ -59,32 +61,92 @@ class CaseArrays(NamedTuple):
 
 
 def read_case(manifest: Manifest, file: ShardFile, entry: CaseEntry) -> StoredCase:
-    label = weight = affine = None
+    label = weight = affine = background = None
     if manifest.kind == "images":
         image = _picture_pixels(manifest, file, entry)
     else:
         with file.records(entry.first_record, entry.records, entry.tiles) as records:
             voxels = stack(records, entry.case_id, entry.records, np.float32)
-        image = voxels.image
+        background = voxels.background.astype(np.float32)
+        image = with_background(voxels.image, background)
         if voxels.label is not None:
             label, weight = voxels.label, take_out_ignored(voxels.label, manifest.ignore_index)
-        if entry.affine:
-            affine = np.array(entry.affine, np.float64)
-            affine[:, 3] = affine @ (*voxels.origin[::-1], 1)
+        affine = affine_from(entry.affine, voxels.origin)
     targets = target_values(manifest, entry)
     return StoredCase(
-        entry.case_id, image, label, weight, entry.spacing, affine, entry.subject, entry.split, targets
+        entry.case_id,
+        image,
+        label,
+        weight,
+        entry.spacing,
+        affine,
+        entry.subject,
+        entry.split,
+        targets,
+        background,
     )
 
 
-def stack(records: Iterable[Record], case_id: str, count: int, dtype: DTypeLike) -> CaseArrays:
+def each_case(
+    selection: Selection, entries: Sequence[CaseEntry], with_labels: bool = True
+) -> Iterator[tuple[CaseEntry, CaseArrays]]:
+    """Some of `selection.cases`, in their order and their stored type. Neighbours in a shard are read in one go."""
+    dtype = numpy_dtype(str(selection.manifest.dtype))
+    for run in _neighbours(entries):
+        first, count = run[0], sum(entry.records for entry in run)
+        with selection.files[first.shard].records(first.first_record, count, first.tiles) as records:
+            for entry in run:
+                yield entry, stack(records, entry.case_id, entry.records, dtype, with_labels)
+
+
+def _neighbours(entries: Sequence[CaseEntry]) -> list[list[CaseEntry]]:
+    """A gzipped shard is inflated from its start for each run. Tiles are found by their own row."""
+    runs: list[list[CaseEntry]] = []
+    following = None
+    for entry in entries:
+        if entry.tiles or (entry.shard, entry.first_record) != following:
+            runs.append([])
+        runs[-1].append(entry)
+        following = entry.shard, entry.first_record + entry.records
+    return runs
+
+
+def affine_from(affine: Affine | None, origin: Shape) -> NDArray[np.float64] | None:
+    """That of a grid's voxels from `origin` on."""
+    if not affine:
+        return None
+    moved = np.array(affine, np.float64)
+    moved[:, 3] = moved @ (*origin[::-1], 1)
+    return moved
+
+
+class _Backed:
+    """The owner of an image's memory. So a plain array can tell `predict` what the loaders pad it with."""
+
+    def __init__(self, image: NDArray[np.float32], background: NDArray[np.float32]) -> None:
+        self.image, self.background, self.__array_interface__ = image, background, image.__array_interface__
+
+
+def with_background(image: NDArray[np.float32], background: NDArray[np.float32]) -> NDArray[np.float32]:
+    """The same memory, as an array that `background_of` knows. Its copies and parts are unknown again."""
+    return np.asarray(_Backed(image, background))
+
+
+def background_of(image: NDArray[Any]) -> NDArray[np.float32] | None:
+    owner: object = image.base
+    return owner.background if isinstance(owner, _Backed) else None
+
+
+def stack(
+    records: Iterable[Record], case_id: str, count: int, dtype: DTypeLike, with_label: bool = True
+) -> CaseArrays:
     """Read a case's `count` records, with the image as `dtype`. ValueError if they are not that case's."""
     own = checked_records(records, case_id, count)
     first = next(own)
     whole, (depth, *plane) = Box.whole(first.shape), first.shape
     image = np.empty((count * depth, *plane, len(first.background)), dtype)
     label = None
-    if first.has_label:
+    if with_label and first.has_label:
         label = np.empty(image.shape[:3], numpy_dtype(str(first.manifest.label_dtype)))
     for number, record in enumerate(itertools.chain([first], own)):
         planes = slice(number * depth, (number + 1) * depth)

@@ -15,6 +15,7 @@ from voxelbeam.dataset.labels import CheckedLabels, formed
 from voxelbeam.dataset.record import Record
 from voxelbeam.dataset.sampling import Sampler
 from voxelbeam.dataset.selection import CaseEntry, Selection
+from voxelbeam.dataset.window import pad_around
 from voxelbeam.geometry import Box
 from voxelbeam.records import numpy_dtype
 from voxelbeam.schema import target as target_feature
@@ -121,9 +122,9 @@ class Patches(Sequence[Any]):
         inside = box & Box.whole(record.shape)
         region = inside.slices(box.start)
         record.read(inside, image[region], None if label is None else label[region])
-        _pad(image, region, record.background if self.pad == "background" else None)
+        pad_around(image, region, record.background if self.pad == "background" else None)
         if label is not None:
-            _pad(label, region, 0 if self.pad == "background" else None)
+            pad_around(label, region, 0 if self.pad == "background" else None)
         return image, label
 
     def _finished(self, image: NDArray[np.float32], label: NDArray[Any] | None, entry: CaseEntry) -> Patch:
@@ -143,13 +144,3 @@ class Patches(Sequence[Any]):
             key = target_feature(name) if name in patch else name
             patch[key] = np.array(value, np.int64 if isinstance(value, int) else np.float32)
         return patch
-
-
-def _pad(voxels: NDArray[Any], filled: Sequence[slice], value: Any) -> None:
-    """Fill all outside a region with `value`, or for None with the region's nearest voxel."""
-    for axis, part in enumerate(filled):
-        planes = voxels.swapaxes(0, axis)
-        if part.start:
-            planes[: part.start] = planes[part.start] if value is None else value
-        if part.stop < len(planes):
-            planes[part.stop :] = planes[part.stop - 1] if value is None else value

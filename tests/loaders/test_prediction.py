@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.special import expit, softmax
 
+import voxelbeam
 from tests.loaders.datasets import Scan, write_scans
 from voxelbeam import loaders
 
@@ -79,3 +80,23 @@ def test_a_window_counts_most_at_its_middle_and_batches_are_static(tmp_path):
     np.testing.assert_allclose(
         blended.ravel(), [0] * 8 + [*(8 * right / (left + right))] + [8] * 8, atol=1e-5
     )
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"patch": (4, 8, 5), "activation": "softmax", "mirror": True, "batch_size": 5},
+        {"patch": (6, 6), "activation": "sigmoid", "standardize": True, "pad": "edge", "overlap": 0.25},
+        {"patch": (3, 8, 9), "center_slice": True, "dtype": "bfloat16", "channels_first": True},
+    ],
+)
+def test_both_predicts_agree_where_a_model_sees_the_padding(stored, options):
+    def model(batch):
+        batch = np.asarray(batch).astype(np.float32)
+        mixed = batch + np.roll(batch, 2, axis=-2) + batch.mean()
+        return mixed[:, :, 0] if options.get("center_slice") else mixed
+
+    options = {"dtype": "float32"} | options
+    for case_id, theirs in loaders.predict(model, stored, "test", **options):
+        ours = voxelbeam.predict(model, voxelbeam.open(stored)[case_id].image, **options)
+        np.testing.assert_allclose(ours, theirs, atol=1e-5, strict=True)

@@ -148,7 +148,7 @@ def test_swapped_shards_are_an_error_when_streamed(tmp_path, twins, mapping):
     twins[0].write_bytes(second)
     twins[1].write_bytes(first)
     told = f"{twins[0].name} holds case1 where cases.jsonl lists case0"
-    with pytest.raises(DataError, match=told):
+    with pytest.raises(DataError, match=f"{twins[0].name} is damaged, or was replaced"):
         next(loaders.predict(abs, tmp_path, "train"))
     with pytest.raises(tf.errors.OpError, match=told):
         gather(loaders.eval_input(tmp_path, "train", batch_size=1)())
@@ -158,4 +158,6 @@ def test_swapped_rows_are_an_error_when_mapped(tmp_path, twins):
     table = tmp_path / "data-0/cases.jsonl"
     table.write_text(table.read_text().replace("case0", "#").replace("case1", "case0").replace("#", "case1"))
     with pytest.raises(DataError, match=r"holds case0 where cases\.jsonl lists case1"):
+        loaders.eval_input(tmp_path, "train", batch_size=1)()
+    with pytest.raises(DataError, match=r"case1 is not where cases\.jsonl says"):
         next(loaders.predict(abs, tmp_path, "train"))
