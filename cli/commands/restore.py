@@ -22,7 +22,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--format",
         metavar="FORMAT",
-        help="nifti, nrrd, mha, png, tiff, hdf5 or dicom-seg (default: the label's own, and nifti for DICOM)",
+        help="nifti, nrrd, mha, png, tiff, hdf5, dicom-seg or rtstruct (default: the label's own, and nifti for DICOM)",
+    )
+    parser.add_argument(
+        "--segments",
+        metavar="FILE",
+        help="dcmqi's JSON: codes, colours and the algorithm's name, for dicom-seg or rtstruct",
     )
     parser.add_argument(
         "--overwrite",
@@ -34,7 +39,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from voxelbeam.transforms.restore.restorer import restore_each
 
-    options = (arguments.regions, arguments.format, arguments.overwrite, _warn)
+    options = (arguments.regions, arguments.format, arguments.overwrite, _warn, arguments.segments)
     for path in restore_each(arguments.out, arguments.predictions, arguments.to, *options):
         print(path, flush=True)
     return 0

@@ -5,7 +5,7 @@ follows. So it travels with a copy, and a file that somebody has corrected since
 """
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,6 +14,7 @@ import xxhash
 from voxelbeam import storage
 from voxelbeam.geometry import Grid
 from voxelbeam.transforms.formats.affines import unit_of
+from voxelbeam.transforms.formats.segments import Segments
 from voxelbeam.transforms.voxels.arrays import Array
 
 _START_BYTES = 256
@@ -50,6 +51,11 @@ class RestoredLabel:
     dataset: str = "0" * 16
     kept: dict[str, Any] = field(default_factory=dict)
     """What the writer keeps from one label of a call to the next."""
+    background: int = 0
+    ignored: int | None = None
+    """These two are values in `voxels`."""
+    segments: Segments = field(default_factory=Segments)
+    """What `--segments` says, with each class by its value in `voxels`."""
 
     @property
     def axes(self) -> int:
@@ -73,6 +79,8 @@ class Writer:
     suffix: str | Callable[[RestoredLabel], str]
     encode: Callable[[RestoredLabel], bytes]
     """Raises `BadFile` for a label that the format cannot hold."""
+    segment_keys: Collection[str] = ()
+    """Those of a `--segments` file that it writes."""
 
     def suffix_for(self, label: RestoredLabel) -> str:
         return self.suffix if isinstance(self.suffix, str) else self.suffix(label)

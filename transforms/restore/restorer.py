@@ -16,6 +16,7 @@ from voxelbeam.manifest import CaseRow, Manifest, dataset_folder, read_cases
 from voxelbeam.recipe import MAX_CLASS
 from voxelbeam.transforms.formats import FORMATS, WRITERS
 from voxelbeam.transforms.formats.nifti_header import label_header
+from voxelbeam.transforms.formats.segments import Segments, read_segments
 from voxelbeam.transforms.formats.writer import RestoredLabel, Writer, dataset_key
 from voxelbeam.transforms.restore.destination import Destination
 from voxelbeam.transforms.restore.label_values import LabelValues
@@ -46,6 +47,7 @@ def restore(
     regions: Sequence[int] | None = None,
     format: str | None = None,
     overwrite: bool = False,
+    segments: Path | None = None,
 ) -> list[str]:
     """Write each prediction as a label file that lies on its source's grid and has its source's values.
 
@@ -56,9 +58,11 @@ def restore(
             `[D, H, W, K]`.
         to: The folder to write, local or `gs://`.
         regions: Channel n paints the class `regions[n]` where it passes 0.5, in order.
-        format: `nifti`, `nrrd`, `mha`, `png`, `tiff`, `hdf5` or `dicom-seg`. By default, that of each case's
-            own label, and NIfTI for DICOM.
+        format: `nifti`, `nrrd`, `mha`, `png`, `tiff`, `hdf5`, `dicom-seg` or `rtstruct`. By default, that of
+            each case's own label, and NIfTI for DICOM.
         overwrite: Also replace files that `restore` did not write. A source of the dataset never is.
+        segments: A JSON file in dcmqi's form, with the classes' codes, colours and algorithm. It is for
+            `dicom-seg` and `rtstruct`.
 
     Returns:
         The paths that were written.
@@ -68,7 +72,7 @@ def restore(
     """
     noted: list[str] = []
     try:
-        return list(restore_each(out, predictions, to, regions, format, overwrite, noted.append))
+        return list(restore_each(out, predictions, to, regions, format, overwrite, noted.append, segments))
     finally:
         for warning in noted:
             warnings.warn(warning, stacklevel=2)
@@ -82,9 +86,16 @@ def restore_each(
     format: str | None = None,
     overwrite: bool = False,
     warn: Callable[[str], None] = warnings.warn,
+    segments: Path | None = None,
 ) -> Iterator[str]:
     """Each file's path, as soon as it is written. The other arguments are those of `restore`."""
-    restorer = _Restorer(out, to, regions, _writer_called(format), overwrite)
+    writer = _writer_called(format)
+    if segments is not None and not (writer and writer.segment_keys):
+        formats = " or ".join(name for name, one in WRITERS.items() if one.segment_keys)
+        raise UsageError(f"--segments needs --format {formats}: no other format holds what it says.")
+    restorer = _Restorer(out, to, regions, writer, overwrite, segments)
+    for warning in restorer.segments.warnings(writer.segment_keys if writer else ()):
+        warn(warning)
     for item in _items(predictions):
         if isinstance(item, str | os.PathLike):
             yield from restorer.from_path(os.fspath(item))
@@ -120,7 +131,13 @@ def _items(predictions: Predictions) -> Iterable[object]:
 
 class _Restorer:
     def __init__(
-        self, out: Path, to: Path, regions: Sequence[int] | None, writer: Writer | None, overwrite: bool
+        self,
+        out: Path,
+        to: Path,
+        regions: Sequence[int] | None,
+        writer: Writer | None,
+        overwrite: bool,
+        segments: Path | None,
     ) -> None:
         self._manifest = manifest = Manifest.load(out)
         if manifest.kind == "images":
@@ -128,6 +145,9 @@ class _Restorer:
         self._to, self._writer, self._dataset = to, writer, dataset_key(manifest.fingerprint)
         folder, classes = storage.resolve(os.fspath(to)), len(manifest.labels) or MAX_CLASS + 1
         self._regions = None if regions is None else _checked_regions(regions, classes)
+        self.segments = (
+            Segments() if segments is None else read_segments(os.fspath(segments), manifest.labels)
+        )
         rows = list(read_cases(dataset_folder(out), manifest))
         self._rows = {composed(row.case_id): row for row in rows}
         self._stems = {file_stem(case_id): case_id for case_id in self._rows}
@@ -228,6 +248,7 @@ class _Restorer:
         classes = undo(prediction, row.box, row.grid, row.source, regions)
         highest = max(regions or [prediction.shape[3] - 1]) if prediction.ndim == 4 else int(classes.max())
         is_own_format = bool(format and format.restored_as == writer.name)
+        values = self._values.of(row)
         label = RestoredLabel(
             row.case_id,
             self._values.applied(classes, row),
@@ -244,6 +265,9 @@ class _Restorer:
             leading_channel=self._leading_channel,
             dataset=self._dataset,
             kept=self._kept,
+            background=values[0] if values else 0,
+            ignored=self._values.ignore_label,
+            segments=self.segments.by_value(values),
         )
         del classes
         path, replacing = self._destination.path_for(row, writer.suffix_for(label), place)
