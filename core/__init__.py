@@ -13,15 +13,26 @@ if TYPE_CHECKING:
     from voxelbeam.dataset.dataset import open as open
     from voxelbeam.dataset.prediction import predict
     from voxelbeam.manifest import Manifest
+    from voxelbeam.pipelines.preprocessor import Preprocessor
     from voxelbeam.recipe import Recipe
     from voxelbeam.transforms.restore.restorer import restore
 
 # Without `open`, or `from voxelbeam import *` would hide Python's own.
-__all__ = ["DataError", "Manifest", "Recipe", "UsageError", "VoxelbeamError", "predict", "restore"]
+__all__ = [
+    "DataError",
+    "Manifest",
+    "Preprocessor",
+    "Recipe",
+    "UsageError",
+    "VoxelbeamError",
+    "predict",
+    "restore",
+]
 
 # Imported on first use, so that `voxelbeam --help` starts at once.
 _HOMES = {
     "Manifest": "manifest",
+    "Preprocessor": "pipelines.preprocessor",
     "Recipe": "recipe",
     "open": "dataset.dataset",
     "predict": "dataset.prediction",

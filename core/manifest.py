@@ -2,6 +2,7 @@
 
 import json
 import os
+import posixpath
 from collections.abc import Iterator, Sequence
 from typing import Annotated, Any, Literal
 
@@ -248,8 +249,12 @@ class Manifest(_Model):
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Manifest":
-        """Read the dataset in the folder `path`, local or `gs://`."""
-        file = storage.join(dataset_folder(path), MANIFEST)
+        """Read the manifest at `path`, or in that folder, local or `gs://`."""
+        file = (
+            storage.resolve(os.fspath(path))
+            if _is_manifest(path)
+            else storage.join(dataset_folder(path), MANIFEST)
+        )
         found = storage.snapshot(file)
         if found is None:
             raise DataError(f"There is no dataset at {path}: {file} is missing. Run voxelbeam build first.")
@@ -258,7 +263,15 @@ class Manifest(_Model):
 
 def dataset_folder(path: str | os.PathLike[str]) -> str:
     """A dataset may be named by its folder or by its manifest."""
-    return storage.resolve(os.fspath(path).removesuffix("/" + MANIFEST))
+    return storage.resolve((posixpath.dirname(path) or ".") if _is_manifest(path) else os.fspath(path))
+
+
+def _is_manifest(path: str | os.PathLike[str]) -> bool:
+    """One that travels with a model may have another name."""
+    text = os.fspath(path)
+    return posixpath.basename(text) == MANIFEST or bool(
+        text.endswith(".json") and storage.stat(storage.resolve(text))
+    )
 
 
 def current_manifest(out: str) -> tuple[Manifest | None, str | None]:

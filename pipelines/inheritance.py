@@ -9,7 +9,7 @@ from typing import NamedTuple
 from voxelbeam import storage
 from voxelbeam.errors import UsageError, some
 from voxelbeam.geometry import Spacing, same_spacing
-from voxelbeam.manifest import CaseRow, Manifest, Notice, notice, read_cases
+from voxelbeam.manifest import CaseRow, Manifest, Notice, dataset_folder, notice, read_cases
 from voxelbeam.options import Inheritance as Rule
 from voxelbeam.options import option_text
 from voxelbeam.recipe import OPTIONS, Recipe, flag
@@ -67,10 +67,11 @@ class Inheritance:
         recipe = _merged(
             asked, parent, {name: option.on_fit for name, option in OPTIONS.items()}, "--fit-from"
         )
+        folder = dataset_folder(str(asked.fit_from))
         inherited = replace(
             _inherited(parent, asked),
-            axis_code=_kept_axes(str(asked.fit_from), parent),
-            scanned_spacing=_scanned_spacing(str(asked.fit_from), parent),
+            axis_code=_kept_axes(folder, parent),
+            scanned_spacing=_scanned_spacing(folder, parent),
         )
         return cls(recipe, inherited, parent.recipe.resolved.get("layout"))
 

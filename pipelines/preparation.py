@@ -8,6 +8,7 @@ from voxelbeam.pipelines.fingerprint import fingerprint_of, identity_of
 from voxelbeam.pipelines.inheritance import HeldCase, Inheritance
 from voxelbeam.pipelines.settings import find_cases, has_structures
 from voxelbeam.recipe import Recipe
+from voxelbeam.sources.collection import Collection
 from voxelbeam.sources.file_map import FileMap, map_here
 from voxelbeam.sources.labels import with_labels_agreed
 from voxelbeam.sources.splits import assign_splits
@@ -16,6 +17,7 @@ from voxelbeam.storage import common_folder
 from voxelbeam.transforms.case import Case, Correction
 from voxelbeam.transforms.job import Job
 from voxelbeam.transforms.kinds import kind_named
+from voxelbeam.transforms.scan.settings import ScanSettings
 
 _PATHS_KEPT = 20
 
@@ -42,7 +44,14 @@ def prepare(
 ) -> Prepared:
     inheritance = Inheritance.resolve(asked, out, appended_to)
     collection, settings = find_cases(sources, asked, inheritance, map_files)
-    recipe, inherited = settings.recipe, settings.inherited
+    return prepare_cases(collection, settings, inheritance, out, append=appended_to is not None)
+
+
+def prepare_cases(
+    collection: Collection, settings: ScanSettings, inheritance: Inheritance, out: str, append: bool = False
+) -> Prepared:
+    """The rest of `prepare`, once the cases are found."""
+    asked, recipe, inherited = settings.asked, settings.recipe, settings.inherited
     held_splits = {split for _, split in inheritance.splits.cases.values()} if inheritance.splits else set()
     cases = with_labels_agreed(collection.cases, held_splits, bool(inherited.labels))
     assignment = assign_splits(cases, recipe, inheritance.splits, asked)
@@ -62,7 +71,7 @@ def prepare(
         ),
         targets=tuple(targeted.targets),
         has_structures=has_structures(cases),
-        append=appended_to is not None,
+        append=append,
     )
     return Prepared(job, cases, unchanged, collection.accounts, collection.corrections)
 

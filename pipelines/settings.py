@@ -33,10 +33,15 @@ def find_cases(
     sources: Sequence[object], asked: Recipe, inheritance: Inheritance, map_files: FileMap = map_here
 ) -> tuple[Collection, ScanSettings]:
     """Raises `UsageError` where the options do not suit the sources, or those do not suit an earlier dataset."""
+    listing = Listing.of(sources, map_files)
+    return settle_cases(*layouts.collect(listing, inheritance.recipe, inheritance.layout), asked, inheritance)
+
+
+def settle_cases(
+    layout: str, collection: Collection, asked: Recipe, inheritance: Inheritance
+) -> tuple[Collection, ScanSettings]:
+    """The rest of `find_cases`, once a layout has collected them."""
     inherited = inheritance.inherited
-    layout, collection = layouts.collect(
-        Listing.of(sources, map_files), inheritance.recipe, inheritance.layout
-    )
     notices = [*collection.notices, *check_channels(collection, inherited, asked)]
     recipe = _with_label_options(collection.cases, asked, inheritance)
     names = [channel.name for channel in inherited.channels] or collection.channels

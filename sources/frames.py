@@ -16,6 +16,7 @@ from voxelbeam.storage import Entry
 from voxelbeam.threads import in_order
 from voxelbeam.transforms.case import Case, Source
 from voxelbeam.transforms.formats import FORMATS, open_scan, split_suffix
+from voxelbeam.transforms.formats.in_memory import ArraySource
 
 _HEADERS_AT_ONCE = 16
 _ONE = ("",)
@@ -95,7 +96,7 @@ def with_frames(collection: Collection, listing: Listing, recipe: Recipe) -> Col
 
 def _frames_in(source: Source, recipe: Recipe) -> Words | None:
     """None for a faulty file, which the survey reports. One frame where the layout has named all that it holds."""
-    if not FORMATS[source.format].suffixes:
+    if not (FORMATS[source.format].suffixes or isinstance(source, ArraySource)):
         return _ONE
     with ExitStack() as files, suppress(BadFile):
         scan = open_scan(source, files, recipe)

@@ -37,6 +37,11 @@ class Dataset:
         """The channels, classes, targets and splits, as `manifest.json` has them."""
         return self._whole.manifest
 
+    @property
+    def folder(self) -> str:
+        """Where it lies."""
+        return self._whole.folder
+
     def cases(self, split: str | Sequence[str] | None = None, fold: int | None = None) -> list[str]:
         """List case ids.
 

@@ -81,12 +81,15 @@ class Conversion(NamedTuple):
         return cls(offset, step, low, high, scaling.shift, scaling.scale, float(normaliser.keep_zeros))
 
     def apply(self, stored: NDArray[Any], dtype: str) -> NDArray[Any]:
-        values = (
-            np.where(stored, self.offset + self.step * stored, 0) if stored.dtype == np.uint16 else stored
-        )
+        values = values_of(stored, self.offset, self.step)
         clip = None if (self.low, self.high) == (-inf, inf) else (self.low, self.high)
         scaling = Scaling(shift=self.shift, scale=self.scale, clip=clip)
         return Normaliser(scaling, dtype, bool(self.keep_zeros))(values)
+
+
+def values_of(stored: NDArray[Any], offset: float, step: float) -> NDArray[Any]:
+    """What a channel's stored numbers stand for, before any normalising."""
+    return np.where(stored, offset + step * stored, 0) if stored.dtype == np.uint16 else stored
 
 
 @dataclass(frozen=True, eq=False)

@@ -248,8 +248,7 @@ def _scans_in(table: Table, columns: list[str]) -> dict[str, ScanFile]:
 
 def _case_files(table: Table, channels: tuple[str, ...], truth: str | None) -> Iterator[CaseFiles]:
     columns = [*channels, truth] if truth else list(channels)
-    scans = _scans_in(table, columns)
-    scans |= {scan.path: scan for scan in _by_content(list(scans.values()))}
+    scans = _with_true_formats(_scans_in(table, columns))
     for line, row in table.rows:
         place, split = f"{table.path}, line {line}", split_named(row.get("split", "")) or ""
         named = _with_parts(
@@ -266,6 +265,15 @@ def _case_files(table: Table, channels: tuple[str, ...], truth: str | None) -> I
             faults.append(Fault(place, f"Its split is {row['split']!r}.", "Write train, validation or test."))
         images = [absent.get(name) or Role(name, named[name]) for name in channels]
         yield CaseFiles(row[table.key], images, labels, row.get("subject", ""), split, faults)
+
+
+def scan_at(path: str) -> list[ScanFile]:
+    """The image that a cell with this whole `path` would name, if any."""
+    return _named_by(path, path, _with_true_formats(look_up_scans([path], path)), is_label=False)
+
+
+def _with_true_formats(scans: dict[str, ScanFile]) -> dict[str, ScanFile]:
+    return scans | {scan.path: scan for scan in _by_content(list(scans.values()))}
 
 
 def _named_by(cell: str, table: str, scans: dict[str, ScanFile], is_label: bool) -> list[ScanFile]:

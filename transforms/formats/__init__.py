@@ -7,7 +7,7 @@ from voxelbeam import storage
 from voxelbeam.errors import BadFile
 from voxelbeam.recipe import Recipe
 from voxelbeam.transforms.case import Source
-from voxelbeam.transforms.formats import dicom, hdf5, metaimage, nifti, nrrd, slicer
+from voxelbeam.transforms.formats import dicom, hdf5, in_memory, metaimage, nifti, nrrd, slicer
 from voxelbeam.transforms.formats.legacy import brain_records, knee_records
 from voxelbeam.transforms.formats.raster.scan import PICTURE_FORMAT, TIFF_FORMAT
 from voxelbeam.transforms.formats.scan import FETCH_AGAIN, Format, Scan
@@ -27,6 +27,7 @@ FORMATS: dict[str, Format] = {
         hdf5.FORMAT,
         knee_records.FORMAT,
         brain_records.FORMAT,
+        in_memory.FORMAT,
     )
 }
 WRITERS: dict[str, Writer] = {

@@ -7,9 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-import nibabel
 import numpy as np
-from nibabel.spatialimages import HeaderDataError
 
 from voxelbeam.geometry import Grid, shape_text, triple
 from voxelbeam.transforms.formats.affines import checked_grid, unit_of
@@ -22,6 +20,7 @@ _MILLIMETRES = {1: 1000.0, 2: 1.0, 3: 0.001}  # By the unit's code: metres, mill
 _UNIT_CODES = {length: code for code, length in _MILLIMETRES.items()}
 _QUATERNION = ("quatern_b", "quatern_c", "quatern_d", "qoffset_x", "qoffset_y", "qoffset_z")
 _ROUNDING = 1e-3
+_ITK_RIGHT_ANGLES = 1e-4
 _SILENT_LOGGER = logging.Logger("nibabel", logging.CRITICAL)
 
 
@@ -43,6 +42,8 @@ class NiftiHeader:
 @functools.lru_cache(maxsize=2048)  # nibabel takes longer over a header than a small scan takes to inflate.
 def parse_header(block: bytes, paired: bool) -> NiftiHeader:
     """Of a `.hdr` if `paired`. Raises whatever nibabel raises."""
+    import nibabel
+
     if len(block) == NIFTI2_BYTES:
         kind = nibabel.nifti2.Nifti2PairHeader if paired else nibabel.Nifti2Header
     elif paired and block[344:347] not in (b"ni1", b"n+1"):
@@ -87,6 +88,8 @@ def _are_ones(lengths: Array) -> bool:
 
 
 def _form_warnings(header: Any, grid: Grid) -> dict[str, str]:
+    from nibabel.spatialimages import HeaderDataError
+
     qform, sform = int(header.get("qform_code", 0)), int(header.get("sform_code", 0))
     if not qform and not sform:
         return {"no_affine": "neither qform nor sform is set"}
@@ -122,6 +125,8 @@ def _shortest(numbers: Array) -> list[Any]:
 
 def label_header(grid: Grid, geometry: Mapping[str, Any], dtype: np.dtype[Any]) -> Any:
     """The header of a label on `grid`: with the `geometry` of its source, or else with both forms alike."""
+    import nibabel
+
     is_large = max(grid.shape) > _LONGEST_NIFTI1_SIDE or geometry.get("version") == 2
     header = (nibabel.Nifti2Header if is_large else nibabel.Nifti1Header)(endianness="<")
     header.set_data_shape(grid.shape[::-1][: geometry.get("axes", 3)])
@@ -148,7 +153,16 @@ def label_header(grid: Grid, geometry: Mapping[str, Any], dtype: np.dtype[Any]) 
     if grid.affine:
         header["xyzt_units"] = _UNIT_CODES.get(unit_of(grid), _UNIT_CODES[1.0])
         # Some viewers read the qform alone. It cannot hold a shear, and is then better left unset.
-        with suppress(HeaderDataError):
+        with suppress(nibabel.spatialimages.HeaderDataError):
             header.copy().set_qform(affine, strip_shears=False)
             header.set_qform(affine, "scanner")
     return header
+
+
+def is_refused_by_itk(header: Any) -> bool:
+    """Whether its only affine has a shear. Where there is a qform too, ITK takes that."""
+    if header["qform_code"] or not header["sform_code"]:
+        return False
+    steps = header.get_sform()[:3, :3]
+    directions = steps / np.linalg.norm(steps, axis=0)
+    return bool(np.abs(directions @ directions.T - np.eye(3)).max() > _ITK_RIGHT_ANGLES)

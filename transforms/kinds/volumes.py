@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -27,6 +27,7 @@ from voxelbeam.transforms.voxels.arrays import Array, bytes_of
 from voxelbeam.transforms.voxels.labels import ignore_mark
 from voxelbeam.transforms.voxels.runs import sample_foreground
 
+T = TypeVar("T")
 DEFAULT_VALIDATION = 1 / 11
 STORES_ARRAYS = True
 
@@ -53,10 +54,10 @@ def summarise(case: Case, job: Job) -> Summary:
     return first_pass(case, job, keep)
 
 
-def first_pass(case: Case, job: Job, finish: Callable[[Volume, Summary], Summary]) -> Summary:
+def first_pass(case: Case, job: Job, finish: Callable[[Volume, Summary], T]) -> T:
     """Read and measure a case, and call `finish` while it is still in memory."""
 
-    def attempt(alone: bool) -> Summary:
+    def attempt(alone: bool) -> T:
         with open_volume(case, job.settings, alone) as volume:
             return finish(volume, measure(case, volume, job.settings))
 

@@ -12,7 +12,11 @@ _OWN_FOLDER = "Give --to a folder of its own."
 
 
 class Destination:
-    def __init__(self, folder: str, dataset: str, sources: Sources, overwrite: bool) -> None:
+    def __init__(
+        self, folder: str, dataset: str, sources: Sources, overwrite: bool, keeps_others: bool
+    ) -> None:
+        """With `keeps_others`, only `overwrite` replaces a result that was written for another `dataset`."""
+        self._keeps_others = keeps_others
         self._folder, self._dataset, self._sources, self._overwrite = folder, dataset, sources, overwrite
         self._written: dict[str, str] = {}
         """Each path, by its form on a disk that ignores letter case."""
@@ -56,6 +60,11 @@ class Destination:
         if dataset is None and not self._overwrite:
             cause = f"{replacing}, which restore did not write, or which has been changed since."
             raise BadFile(place, cause, f"{_OWN_FOLDER} To replace the file, give --overwrite.")
+        if self._keeps_others and not self._overwrite:
+            cause = f"{replacing}, which is the result for another scan, or by another dataset."
+            raise BadFile(
+                place, cause, "Give this one its own name= or to=. To replace the file, give overwrite=True."
+            )
 
 
 def _file_at(path: str) -> storage.Entry | None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from voxelbeam.geometry import EMPTY_BOX, Box, Shape, triple
 from voxelbeam.tiles.coding import TileEncoder
-from voxelbeam.tiles.head import TileGrid
+from voxelbeam.tiles.head import TileGrid, values_of
 from voxelbeam.transforms.scan.settings import ScanSettings
 from voxelbeam.transforms.scan.volume import Voxels
 from voxelbeam.transforms.voxels.arrays import Array, clipped, is_16_bit, narrowed, nonzero_box, slabs
@@ -50,10 +50,7 @@ class ScanTiles:
 def tile_scan(voxels: Voxels, settings: ScanSettings, measured: Box | None = None) -> ScanTiles:
     """`measured` is the summary's box, which spares a second search of the channels that hold integers."""
     labels = [] if voxels.label is None else [voxels.label]
-    unsearched = [channel for channel in voxels.channels if measured is None or channel.dtype.kind == "f"]
-    window, box = settings.window(voxels.shape), measured or EMPTY_BOX
-    for array in (*unsearched, *labels):
-        box |= nonzero_box(array.view(f"u{array.itemsize}")) & window  # By its bits, -0.0 is not zero.
+    box = _tiled_box(voxels, settings, measured)
     grid = TileGrid.covering(box)
     encode, (depth, height, width), (depths, rows, columns) = TileEncoder(grid.tile), grid.tile, grid.counts
 
@@ -80,6 +77,28 @@ def tile_scan(voxels: Voxels, settings: ScanSettings, measured: Box | None = Non
         data=np.frombuffer(data, np.uint8),
         foreground=_foreground(voxels, box, settings),
     )
+
+
+def as_tiles_hold(voxels: Voxels, settings: ScanSettings, measured: Box) -> Voxels:
+    """The channels as a reader finds them in `tile_scan`'s tiles, which a 16-bit `--dtype` may have rounded."""
+    if settings.recipe.dtype == "float32":
+        return voxels
+    region, channels = _tiled_box(voxels, settings, measured).slices(), []
+    for channel, spec in zip(voxels.channels, settings.channels, strict=True):
+        stored, steps = _stored_form(channel[region], spec.clip, settings)
+        values = values_of(stored, *steps)
+        channels.append(np.zeros(voxels.shape, values.dtype))
+        channels[-1][region] = values
+    return Voxels(voxels.shape, channels)
+
+
+def _tiled_box(voxels: Voxels, settings: ScanSettings, measured: Box | None) -> Box:
+    labels = [] if voxels.label is None else [voxels.label]
+    unsearched = [channel for channel in voxels.channels if measured is None or channel.dtype.kind == "f"]
+    window, box = settings.window(voxels.shape), measured or EMPTY_BOX
+    for array in (*unsearched, *labels):
+        box |= nonzero_box(array.view(f"u{array.itemsize}")) & window  # By its bits, -0.0 is not zero.
+    return box
 
 
 def _foreground(voxels: Voxels, box: Box, settings: ScanSettings) -> Array:

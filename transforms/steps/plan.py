@@ -10,6 +10,7 @@ from voxelbeam.transforms.job import REVISION, Job
 from voxelbeam.transforms.kinds import CaseTask, kind_of
 from voxelbeam.transforms.plausibility.cohort import Outline
 from voxelbeam.transforms.scan.plan import plan_scan
+from voxelbeam.transforms.scan.summary import Summary
 from voxelbeam.transforms.steps import wiring
 from voxelbeam.transforms.steps.draft import RowTotals
 from voxelbeam.transforms.steps.fit import Fit, FitDataset, LabelMap
@@ -37,6 +38,10 @@ class BatchReport:
     """The cases that were read well, and that records cannot hold in the dataset's spacing, box and scaling."""
     outlines: list[Outline] = field(default_factory=list)
     totals: RowTotals = field(default_factory=RowTotals)
+
+    def add(self, case: PlannedCase, summary: Summary) -> None:
+        self.outlines.append(Outline.of(case.row, case.size, summary.tile_bytes))
+        self.totals.add_row(case.row)
 
 
 @wiring.ptransform
@@ -73,8 +78,7 @@ def plan_batch(
             report.rejected.append(result)
         else:
             planned.append(result)
-            report.outlines.append(Outline.of(result.row, result.size, item.summary.tile_bytes))
-            report.totals.add_row(result.row)
+            report.add(result, item.summary)
     return batch.number, pack(planned), pack(report)
 
 

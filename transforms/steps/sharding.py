@@ -151,7 +151,7 @@ def assign_shards(reports: Iterable[BatchReport], fit: Fit, stored: StoredDatase
         rejected += report.rejected
         touched |= report.touched
         totals.add(report.totals)
-    faults = _ordered(faults + rejected)
+    faults = ordered_faults(faults + rejected)
     new = sorted(case for outlines in batches.values() for case in outlines)
     if fit.fault:  # With faulty cases, this is most likely their consequence.
         return Sharding(faults if faults and not job.skip_bad else [*faults, fit.fault])
@@ -185,7 +185,7 @@ def assign_shards(reports: Iterable[BatchReport], fit: Fit, stored: StoredDatase
     positions = dict(_positions(groups, compared))
     return Sharding(
         # With --skip-bad, the fit has left out all that was rejected at first. What is rejected now is in it.
-        faults=_ordered(list(map(_unskippable, rejected))) if job.skip_bad else faults,
+        faults=ordered_faults(list(map(_unskippable, rejected))) if job.skip_bad else faults,
         manifest=draft_manifest(fit, totals, splits, everyone, skipped, stored.manifest if stored else None),
         shards=[ShardTask(shard.path, len(members)) for shard, members in groups],
         positions={
@@ -285,7 +285,7 @@ def _unskippable(fault: Fault) -> Fault:
     return replace(fault, cause=cause)
 
 
-def _ordered(faults: list[Fault]) -> list[Fault]:
+def ordered_faults(faults: list[Fault]) -> list[Fault]:
     return sorted(faults, key=lambda fault: (fault.case_id, fault.file, fault.cause))
 
 

@@ -99,8 +99,7 @@ def survey_batch(
                 fresh.append(CachedSummary(case.identity, settings, summary))
             _check_as_stored(case, summary)
         except (BadFile, FaultyCases) as error:
-            faults = [error.fault] if isinstance(error, BadFile) else error.faults
-            surveyed.faults += [replace(fault, case_id=case.case_id) for fault in faults]
+            surveyed.faults += faults_of(case, error)
             counts.cases_faulty += 1
             tick(job.progress, Tick.FAULTY)
             continue
@@ -115,6 +114,11 @@ def survey_batch(
         name = _digest(settings, *sorted(item.identity for item in fresh))
         write_lines(storage.join(job.work_dir.surveys, f"{name}.jsonl"), CachedSummary, fresh)
     return pack(surveyed), counts
+
+
+def faults_of(case: Case, error: BadFile | FaultyCases) -> list[Fault]:
+    faults = [error.fault] if isinstance(error, BadFile) else error.faults
+    return [replace(fault, case_id=case.case_id) for fault in faults]
 
 
 def _parsed(cache: Iterable[Packed[bytes]]) -> Iterator[CachedSummary]:

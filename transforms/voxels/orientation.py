@@ -3,9 +3,9 @@
 import functools
 import itertools
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
-from nibabel import orientations
 
 from voxelbeam.geometry import Affine, Grid, Shape, triple
 from voxelbeam.transforms.voxels.arrays import SLAB_VOXELS, Array, is_own, slabs
@@ -57,7 +57,7 @@ def same_place(first: Grid, second: Grid) -> bool:
 @functools.lru_cache(maxsize=256)
 def code_of(affine: Affine | None) -> str:
     """Such as LPS: where i, j and k point."""
-    return "".join(orientations.aff2axcodes(np.array(affine))) if affine else ""
+    return "".join(_orientations().aff2axcodes(np.array(affine))) if affine else ""
 
 
 @functools.lru_cache(maxsize=256)
@@ -65,7 +65,9 @@ def axes_between(start: str, end: str) -> Axes:
     """From one code, such as RAS, to another. An empty code changes nothing."""
     if not start or not end:
         return UNCHANGED
-    change = orientations.ornt_transform(orientations.axcodes2ornt(start), orientations.axcodes2ornt(end))
+    change = _orientations().ornt_transform(
+        _orientations().axcodes2ornt(start), _orientations().axcodes2ornt(end)
+    )
     return tuple((int(axis), int(direction)) for axis, direction in change)
 
 
@@ -76,7 +78,7 @@ def axes_towards(grid: Grid, target: Grid) -> Axes:
     """
     if grid.affine is None or target.affine is None:
         return UNCHANGED
-    change = orientations.io_orientation(np.linalg.solve(target.affine, grid.affine))
+    change = _orientations().io_orientation(np.linalg.solve(target.affine, grid.affine))
     if np.isnan(change).any():
         return UNCHANGED
     return tuple((int(axis), int(direction)) for axis, direction in change)
@@ -140,5 +142,11 @@ def orient_grid(grid: Grid, axes: Axes) -> Grid:
     return Grid(
         triple(grid.shape[axis] for axis in origins),
         triple(grid.spacing[axis] for axis in origins),
-        as_affine(np.array(grid.affine) @ orientations.inv_ornt_aff(np.array(axes), grid.shape[::-1])),
+        as_affine(np.array(grid.affine) @ _orientations().inv_ornt_aff(np.array(axes), grid.shape[::-1])),
     )
+
+
+def _orientations() -> Any:
+    from nibabel import orientations  # Slow to import, as it brings pydicom with it.
+
+    return orientations

@@ -1,0 +1,88 @@
+"""One case whose caller has said which path or array is which channel, as a row of a table does."""
+
+import os
+import posixpath
+import unicodedata
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from voxelbeam import storage
+from voxelbeam.errors import UsageError, nearest, some
+from voxelbeam.recipe import Recipe
+from voxelbeam.sources.cases import CaseFiles, Missing, Role, make_cases
+from voxelbeam.sources.collection import Collection
+from voxelbeam.sources.colours import with_colours, without_colours
+from voxelbeam.sources.frames import with_frames
+from voxelbeam.sources.layouts.table import scan_at
+from voxelbeam.sources.listing import Listing, ScanFile
+from voxelbeam.sources.names import CHANNEL_FILE, folded
+from voxelbeam.transforms.formats.in_memory import ArraySource
+
+
+def collect(given: Mapping[Any, Any], channels: Sequence[str], recipe: Recipe) -> Collection:
+    """`given` has a path or an `(array, affine)` for each of a dataset's `channels`, by name or by index."""
+    images = [_image(name, given[key]) for key, name in _keys_in_order(given, channels, recipe)]
+    scans = [image.candidates[0] for _, image in images if isinstance(image, Role)]
+    found = CaseFiles(_case_id(scans), [image for _, image in images])
+    collection = make_cases([found], [name for name, _ in images], recipe)
+    collection = with_colours(collection, recipe.model_copy(update={"modalities": channels}))
+    return with_frames(collection, Listing((), ()), recipe)
+
+
+def _keys_in_order(
+    given: Mapping[Any, Any], channels: Sequence[str], recipe: Recipe
+) -> list[tuple[Any, str]]:
+    """Each key with its name in the dataset. One key may stand for the colours or the frames of a scan."""
+    keys: dict[int, Any] = {}
+    names = {}
+    for key in given:
+        name, places = _channels_of(key, channels, recipe)
+        if twice := [place for place in places if place in keys]:
+            raise UsageError(f"{keys[twice[0]]!r} and {key!r} both stand for {channels[twice[0]]}. Give one.")
+        keys |= dict.fromkeys(places, key)
+        names[key] = name
+    if lacking := [name for place, name in enumerate(channels) if place not in keys]:
+        raise UsageError(f"The dataset has the channels {some(channels, 20)}. Give {some(lacking, 20)} too.")
+    return [(key, names[key]) for key in dict.fromkeys(keys[place] for place in sorted(keys))]
+
+
+def _channels_of(key: Any, channels: Sequence[str], recipe: Recipe) -> tuple[str, list[int]]:
+    if type(key) is int and 0 <= key < len(channels):
+        return channels[key], [key]
+    wanted, names = folded(str(key)), [folded(name) for name in channels]
+    if names.count(wanted) > 1:
+        raise UsageError(f"The dataset has several channels called {key}. Give each by its index, from 0.")
+    if wanted in names:
+        return channels[names.index(wanted)], [names.index(wanted)]
+    parts = [place for place, name in enumerate(names) if name.startswith(f"{wanted}_")]
+    if parts and (recipe.frames == "channels" or wanted in without_colours(names)):
+        return channels[parts[0]][: len(wanted)], parts
+    hint = nearest(str(key), channels)
+    raise UsageError(f"{key!r} is no channel of the dataset, which has {some(channels, 20)}.{hint}")
+
+
+def _image(name: str, value: Any) -> tuple[str, Role | Missing]:
+    if isinstance(value, tuple | list) and len(value) == 2 and not isinstance(value[0], str | os.PathLike):
+        source = ArraySource.of(f"the array of {name}", *value)
+        return name, Role(name, [ScanFile("", "", source, folder_stem=f"scan-{source.file.version}")])
+    if not isinstance(value, str | os.PathLike):
+        raise UsageError(f"The channel {name} is a {type(value).__name__}. Give a path, or (array, affine).")
+    # Only its folder is resolved: a link is named for its format, and what it points at need not be.
+    folder, file = posixpath.split(os.fspath(value).rstrip("/"))
+    path = storage.join(storage.resolve(folder or "."), file) if file.strip(".~") else storage.resolve(value)
+    storage.check_utf8([path])
+    cause = "There is neither a scan nor a folder of DICOM files at this path."
+    scans = scan_at(path)
+    return name, Role(name, scans) if scans else Missing(path, cause, "Check the path.")
+
+
+def _case_id(scans: Sequence[ScanFile]) -> str:
+    """What the files' names begin with, or else their folder's name. Arrays are named by their digest."""
+    stems = [match[1] if (match := CHANNEL_FILE.fullmatch(scan.stem)) else scan.stem for scan in scans]
+    shared = os.path.commonprefix(stems)  # noqa: RUF071
+    if any(stem != shared for stem in stems):  # Up to a whole word: t1 and t2 share none.
+        shared = shared[: max(*map(shared.rfind, "_-. "), 0)]
+    if any(isinstance(scan.source, ArraySource) for scan in scans):
+        shared = next(scan.stem for scan in scans if isinstance(scan.source, ArraySource))
+    folder = posixpath.basename(storage.common_folder(f"{scan.folder}/" for scan in scans))
+    return unicodedata.normalize("NFC", shared or folder or "scan")

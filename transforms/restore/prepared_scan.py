@@ -1,0 +1,93 @@
+"""What a `Preprocessor` returns: one scan as a model sees it, with its own way back."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from voxelbeam.dataset.cases import affine_from, with_background
+from voxelbeam.geometry import Spacing
+from voxelbeam.manifest import CaseRow, Manifest, Notice
+from voxelbeam.transforms.restore.writing import Labeller, LabelWriter, Path
+
+
+class PreparedScan:
+    """One scan, oriented, resampled, cropped and normalised as its dataset's cases are.
+
+    Attributes:
+        case_id: The name that a build would give it.
+        background: float32 `[C]`: what pads each channel.
+        spacing: In mm along D, H, W. None where the source does not say.
+        affine: From (W, H, D, 1) indices of `image` to NIfTI's world. None where the source does not say.
+        warnings: Those of the build, as `Manifest.warnings` has them. Each prints as its cause and its remedy.
+    """
+
+    def __init__(
+        self, image: NDArray[np.float32], background: NDArray[np.float32], manifest: Manifest, row: CaseRow
+    ) -> None:
+        assert row.grid and row.box
+        self._image, self._manifest, self._row = image, manifest, row
+        self.case_id, self.background = row.case_id, background
+        self.spacing: Spacing | None = row.grid.spacing
+        self.affine = affine_from(row.grid.affine, row.box.start)
+        self.warnings: tuple[Notice, ...] = manifest.warnings
+
+    @property
+    def image(self) -> NDArray[np.float32]:
+        """float32 `[D, H, W, C]`."""
+        return with_background(self._image, self.background)
+
+    def restore(self, prediction: ArrayLike, regions: Sequence[int] | None = None) -> NDArray[Any]:
+        """Put a prediction for `image` back on the source's grid.
+
+        Args:
+            prediction: Classes `[D, H, W]`, or probabilities `[D, H, W, K]`.
+            regions: Channel n paints the class `regions[n]` where it passes 0.5, in order.
+
+        Returns:
+            The label with the source's values, `[i, j, k]` as nibabel reads it from a restored NIfTI file.
+
+        Raises:
+            DataError: The prediction does not suit this scan or the dataset's classes.
+        """
+        row = self._row
+        label, _ = Labeller(self._manifest, [row], regions).label(row, prediction, self.case_id)
+        return label[0].T if row.source and row.source.header.get("axes") == 2 else label.T
+
+    def save(
+        self,
+        prediction: ArrayLike,
+        to: Path,
+        format: str | None = None,
+        *,
+        regions: Sequence[int] | None = None,
+        overwrite: bool = False,
+        segments: Path | None = None,
+        name: str | None = None,
+    ) -> str:
+        """Write a prediction for `image` as `voxelbeam.restore` does, whose arguments these are.
+
+        Args:
+            overwrite: Also replace a file that is not this scan's own earlier result. A source never is.
+            name: The file's name without its suffix. By default, `case_id`.
+
+        Returns:
+            The file's path.
+
+        Raises:
+            DataError: The prediction does not suit this scan, or its file cannot or may not be written.
+        """
+        row = self._row if name is None else self._row.model_copy(update={"case_id": str(name)})
+        # Every patient's scan may be called ct.nii.gz, so another scan's result is no stale one of this.
+        writer = LabelWriter(
+            Labeller(self._manifest, [row], regions), to, format, overwrite, segments, keeps_others=True
+        )
+        path = writer.write(row, prediction, self.case_id)
+        for warning in (*writer.segment_warnings(), *writer.file_warnings()):
+            warnings.warn(warning, stacklevel=2)
+        return path
+
+    def __repr__(self) -> str:
+        return f"<scan {self.case_id} of the shape {self._image.shape}>"
