@@ -23,6 +23,7 @@ _COMMANDS = {
     "verify": "read every shard against the manifest",
     "report": "write an HTML page about a dataset",
     "restore": "put predictions back on their scans' grids",
+    "export": "write the cases as a folder for nnU-Net",
     "preprocess": "stand in for the older BraTS script",
 }
 _INTERRUPTED = 130

@@ -14,6 +14,7 @@ from voxelbeam.errors import BadFile
 
 MAX_TEXT_BYTES = 256 << 20
 _SEPARATORS = ",;\t|"
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 # No text holds this character. Put after a table, it is a row of its own unless a quote was left open.
 _LAST_LINE = "\ud800"
 
@@ -83,6 +84,13 @@ def read_rows(path: str, is_first: Callable[[list[str]], bool]) -> list[Row]:
         with suppress(BadFile, StopIteration):  # With a wrong separator, quotes do not pair up.
             widths[separator] = len(next(from_first(_split_rows(path, text, separator)))[1])
     return list(from_first(_split_rows(path, text, max(widths, key=widths.__getitem__, default=","))))
+
+
+def as_cell(text: str) -> str:
+    """Behind an apostrophe wherever a spreadsheet could see a formula, even one that splits at semicolons."""
+    return ";".join(
+        f"'{part}" if part.lstrip(' "').startswith(_FORMULA_STARTS) else part for part in text.split(";")
+    )
 
 
 def _split_rows(path: str, text: str, separator: str) -> Iterator[Row]:

@@ -19,6 +19,7 @@ _SPLITS = {
 
 class _Fold(BaseModel, defer_build=True, coerce_numbers_to_str=True):
     val: list[str]
+    train: list[str] = []
 
 
 def split_named(word: str) -> str | None:
@@ -63,6 +64,14 @@ def _fold_pairs(path: str, folds: int | None) -> list[tuple[str, str]]:
     except ValidationError:
         cause = 'It is not a list of folds, each with its "val" cases.'
         raise BadFile(path, cause, "Give nnU-Net's splits_final.json, or a case,split table.") from None
+    if len(listed) == 1:  # As export writes it for a dataset without folds.
+        if folds:
+            raise UsageError(
+                f"{path} has one fold, which is a train and a validation split. Leave out --folds."
+            )
+        return [(name, "train") for name in listed[0].train] + [
+            (name, "validation") for name in listed[0].val
+        ]
     if len(listed) != folds:
         raise UsageError(f"{path} has {len(listed)} folds. Give --folds {len(listed)} with it.")
     return [(case_id, f"fold{number}") for number, fold in enumerate(listed) for case_id in fold.val]

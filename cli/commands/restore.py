@@ -10,7 +10,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "predictions",
         nargs="+",
         metavar="PREDICTION",
-        help="a <case>.npy of classes [D,H,W] or probabilities [D,H,W,K], or a folder of them",
+        help="a <case>.npy of classes [D,H,W] or probabilities [D,H,W,K], nnU-Net's <case>.nii.gz, or a folder",
     )
     parser.add_argument("--to", required=True, metavar="DIR", help="the folder to write, local or gs://")
     parser.add_argument(

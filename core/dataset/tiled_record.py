@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -16,7 +16,7 @@ from voxelbeam.manifest import Manifest, TilesPlace
 from voxelbeam.records import Span, numpy_dtype
 from voxelbeam.storage import Buffer
 from voxelbeam.tiles.coding import TileDecoder, frame_content
-from voxelbeam.tiles.head import LEAST_GAP, Conversion, Head, locate_tiles
+from voxelbeam.tiles.head import LEAST_GAP, Conversion, Head, locate_tiles, values_of
 
 
 class _Column(NamedTuple):
@@ -87,17 +87,41 @@ class TiledRecord:
         if label is not None and tiled != box:
             label[...] = 0
 
-        decoder = TileDecoder(head.grid.tile)
-        for column, tiles in self._columns(tiled):
-            wanted = column.box & tiled
+        for index, stored, place in self._pieces(tiled, image.shape[-1] + (label is not None)):
+            target = place.slices(box.start)
+            if label is not None and index == len(head.conversions):
+                self._put_label(stored, label[target])
+            else:
+                self._put_channel(stored, head.conversions[index], image[target][..., index])
+
+    def source_arrays(self, fills: Sequence[float]) -> list[NDArray[Any]]:
+        """Each whole channel as it was before normalising, padded with its fill, and then any label."""
+        head, arrays = self.head, []
+        for conversion, name, fill in zip(head.conversions, head.types, fills, strict=False):
+            if head.scanned == Box.whole(self.shape):
+                fill = 0
+            needs_floats = fill or conversion[:2] != (0, 1)
+            arrays.append(
+                np.full(self.shape, fill, np.result_type(name, np.float32) if needs_floats else name)
+            )
+            arrays[-1][head.scanned.slices()] = 0
+        if self.has_label:
+            arrays.append(np.zeros(self.shape, numpy_dtype(str(self.manifest.label_dtype))))
+        for index, stored, place in self._pieces(head.scanned & head.grid.box, len(arrays)):
+            if index == len(head.conversions):
+                self._put_label(stored, arrays[index][place.slices()])
+            else:
+                arrays[index][place.slices()] = values_of(stored, *head.conversions[index][:2])
+        return arrays
+
+    def _pieces(self, box: Box, arrays: int) -> Iterator[tuple[int, NDArray[Any], Box]]:
+        """The stored numbers of the first `arrays` within a box: each piece's array, its numbers and its place."""
+        types, decoder = self.head.types, TileDecoder(self.head.grid.tile)
+        for column, tiles in self._columns(box):
+            wanted = column.box & box
             depths, rows, columns = wanted.slices(column.box.start)
-            target = wanted.slices(box.start)
-            for index, dtype in enumerate(head.types[: image.shape[-1] + (label is not None)]):
-                stored = decoder.column(tiles[index :: len(head.types)], dtype, rows, columns)[depths]
-                if label is not None and index == len(head.conversions):
-                    self._put_label(stored, label[target])
-                else:
-                    self._put_channel(stored, head.conversions[index], image[target][..., index])
+            for index, dtype in enumerate(types[:arrays]):
+                yield index, decoder.column(tiles[index :: len(types)], dtype, rows, columns)[depths], wanted
 
     def _columns(self, box: Box) -> Iterator[tuple[_Column, list[Buffer]]]:
         """Each column that holds a part of the box, with its compressed tiles, checked."""

@@ -3,6 +3,7 @@
 import functools
 import os
 import posixpath
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import BinaryIO, TypeVar
 
@@ -19,6 +20,11 @@ T = TypeVar("T")
 
 def is_remote(path: str) -> bool:
     return path.startswith("gs://")
+
+
+def is_partial(path: str) -> bool:
+    """Whether it is a local file that was still being written when its writer was killed."""
+    return bool(re.fullmatch(r"\..*\.[0-9a-f]{12}\.partial", posixpath.basename(path), re.DOTALL))
 
 
 def join(folder: str, *names: str) -> str:

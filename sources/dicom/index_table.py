@@ -17,6 +17,7 @@ from voxelbeam.sources.dicom.catalogue import Catalogue, Owners
 from voxelbeam.sources.listing import locate
 from voxelbeam.sources.tables import plain, read_table
 from voxelbeam.storage import common_folder
+from voxelbeam.text import as_cell
 from voxelbeam.transforms.formats.dicom.series import Item, Series, with_slices_joined
 
 COLUMNS = (
@@ -24,7 +25,6 @@ COLUMNS = (
     *("belongs_to", "case", "channel", "problem", "files", "study_uid", "series_uid", "path"),
 )
 _INVITING_EDITS = ("subject", "study", "modality", "description", "structures")
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _LONGEST_CELL = 2000
 
 
@@ -72,7 +72,7 @@ def table_bytes(path: str, found: Sequence[Series], catalogue: Catalogue) -> byt
         place = places.get(item.id, item.files[0].path)
         relative = place.removeprefix(posixpath.dirname(path) + "/")
         writer.writerow(
-            {name: _as_text(cell) for name, cell in cells.items()}
+            {name: as_cell(cell) for name, cell in cells.items()}
             | {"path": place if relative == place else f"./{relative}"}
         )
     return text.getvalue().encode("utf-8-sig")  # Excel needs the mark to see UTF-8.
@@ -163,10 +163,3 @@ def _cells(item: Item, owners: Owners | None) -> dict[str, str]:
         "study_uid": item.study,
         "series_uid": item.series,
     }
-
-
-def _as_text(cell: str) -> str:
-    """Behind an apostrophe wherever a spreadsheet could see a formula, even one that splits at semicolons."""
-    return ";".join(
-        f"'{part}" if part.lstrip(' "').startswith(_FORMULA_STARTS) else part for part in cell.split(";")
-    )

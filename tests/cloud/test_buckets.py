@@ -11,13 +11,15 @@ import nibabel
 import numpy as np
 import pytest
 
+import voxelbeam
 from tests.cloud.builds import Disk, dataset, files, put_all, shards
 from tests.cloud.fake_gcs import Storm, refusal
 from tests.cloud.tls import serve_tensorflow
-from voxelbeam import Recipe
+from voxelbeam import DataError, Recipe
 from voxelbeam.cli import main
 from voxelbeam.pipelines import build
 from voxelbeam.storage import gcs as backend
+from voxelbeam.transforms.export.exporter import export
 
 RAW, OUT = "gs://bucket/raw", "gs://bucket/out"
 COMPARE_BATCHES = """
@@ -136,6 +138,23 @@ def test_report_and_restore(gcs, source, tmp_path):
     assert main(["restore", OUT, "gs://bucket/predicted", "--to", "gs://bucket/restored"]) == 0
     restored = nibabel.Nifti1Image.from_bytes(gzip.decompress(gcs.get("gs://bucket/restored/case01.nii.gz")))
     np.testing.assert_array_equal(restored.dataobj, label)
+
+
+def test_export_and_a_preprocessor(gcs, source, tmp_path, without_beam):
+    gcs.put_folder(source, RAW)
+    build(RAW, OUT, Recipe(records="tiles", modalities="t1"))
+    for to in ("gs://bucket/nnunet", tmp_path / "nnunet"):
+        assert [export(OUT, to).written for _ in range(2)] == [4, 0]
+    assert files(gcs, "gs://bucket/nnunet") == files(Disk(), tmp_path / "nnunet")
+    assert main(["restore", OUT, "gs://bucket/nnunet/labelsTr", "--to", "gs://bucket/restored"]) == 0
+    gcs.put("gs://bucket/nnunet/dataset.json", b"{}")
+    with pytest.raises(DataError, match="changed since: dataset"):
+        export(OUT, "gs://bucket/nnunet")
+
+    preprocessor, stored = voxelbeam.Preprocessor(f"{OUT}/manifest.json"), voxelbeam.open(OUT)["case01"]
+    for given in (f"{RAW}/case01", {"t1": f"{RAW}/case01/case01_t1.nii.gz"}):
+        np.testing.assert_array_equal((scan := preprocessor(given)).image, stored.image)
+    assert gcs.get(scan.save(stored.label, to="gs://bucket/outgoing"))
 
 
 def test_preprocess(gcs, source, tmp_path):

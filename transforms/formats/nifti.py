@@ -2,16 +2,17 @@
 
 import posixpath
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from math import prod
+from typing import Any
 
 import numpy as np
 from isal import igzip
 
 from voxelbeam import storage
 from voxelbeam.errors import BadFile
-from voxelbeam.geometry import shape_text
+from voxelbeam.geometry import Grid, shape_text
 from voxelbeam.recipe import Recipe
 from voxelbeam.transforms.case import Correction, Source
 from voxelbeam.transforms.formats.byte_stream import MOST_RATIO, ByteStream, Compression, little_endian
@@ -180,11 +181,18 @@ def _companions(file: storage.Entry, find: FindFile) -> tuple[storage.Entry, ...
     raise BadFile(file.path, cause, "Put it beside it.")
 
 
-def _encode(label: RestoredLabel) -> bytes:
-    header = label_header(label.grid, label.header, label.voxels.dtype)
-    plain = b"".join([header.binaryblock, bytes(4), little_endian(label.voxels)])
+def marked_nifti(
+    voxels: Array, grid: Grid, geometry: Mapping[str, Any], mark: Callable[[bytes], bytes]
+) -> bytes:
+    """A gzipped file, with the `mark` of its rest as gzip's comment. `geometry` is as for `label_header`."""
+    header = label_header(grid, geometry, voxels.dtype)
+    plain = b"".join([header.binaryblock, bytes(4), little_endian(voxels)])
     rest = bytes(igzip.compress(plain, mtime=0))[len(_GZIP_WITH_COMMENT) :]
-    return _GZIP_WITH_COMMENT + label.mark(rest) + b"\0" + rest
+    return _GZIP_WITH_COMMENT + mark(rest) + b"\0" + rest
+
+
+def _encode(label: RestoredLabel) -> bytes:
+    return marked_nifti(label.voxels, label.grid, label.header, label.mark)
 
 
 FORMAT = Format(

@@ -7,7 +7,7 @@ follows. So it travels with a copy, and a file that somebody has corrected since
 import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import xxhash
 
@@ -18,7 +18,7 @@ from voxelbeam.transforms.formats.segments import Segments
 from voxelbeam.transforms.voxels.arrays import Array
 
 _START_BYTES = 256
-_MARK = re.compile(rb"voxelbeam restore ([0-9a-f]{16}) ([0-9]{1,19}) ([0-9a-f]{16})")
+_MARK = re.compile(rb"voxelbeam (restore|export) ([0-9a-f]{16}) ([0-9]{1,19}) ([0-9a-f]{16})")
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class RestoredLabel:
 
     def mark(self, rest: bytes) -> bytes:
         """Under 80 bytes of ASCII that a file must have within its first 256. `rest` is the file after it."""
-        return f"voxelbeam restore {self.dataset} {len(rest)} {xxhash.xxh3_64_hexdigest(rest)}".encode()
+        return mark_of("restore", self.dataset, rest)
 
 
 @dataclass(frozen=True)
@@ -91,11 +91,32 @@ def dataset_key(fingerprint: str) -> str:
     return xxhash.xxh3_64_hexdigest(fingerprint.encode())
 
 
+def mark_of(command: str, key: str, rest: bytes) -> bytes:
+    return f"voxelbeam {command} {key} {len(rest)} {xxhash.xxh3_64_hexdigest(rest)}".encode()
+
+
+class Mark(NamedTuple):
+    key: str
+    size: int
+    digest: str
+
+    @classmethod
+    def of(cls, file: storage.Entry, command: str) -> "Mark | None":
+        """The one that `command` has left in a file, if any. A broken link has none."""
+        found = _MARK.search(storage.read_range(file, 0, _START_BYTES)) if file.size else None
+        if not found or found[1].decode() != command:
+            return None
+        return cls(found[2].decode(), int(found[3]), found[4].decode())
+
+    def is_true_of(self, file: storage.Entry) -> bool:
+        """Whether the file is whole and unchanged."""
+        start = file.size - self.size
+        if not 0 <= start <= 4 * _START_BYTES:
+            return False
+        return xxhash.xxh3_64_hexdigest(storage.read_range(file, start, file.size)) == self.digest
+
+
 def marked_dataset(file: storage.Entry) -> str | None:
     """The key of the dataset that `restore` wrote the file for, or None if it did not write it as it is."""
-    with storage.open(file) as stream:
-        found = _MARK.search(stream.read(_START_BYTES))
-        if not found or not 0 <= file.size - int(found[2]) <= 4 * _START_BYTES:
-            return None
-        stream.seek(file.size - int(found[2]))
-        return found[1].decode() if xxhash.xxh3_64_hexdigest(stream.read()) == found[3].decode() else None
+    mark = Mark.of(file, "restore")
+    return mark.key if mark and mark.is_true_of(file) else None

@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from math import prod
 from urllib.parse import quote
 
@@ -11,10 +12,23 @@ from numpy.lib import format as npy
 from voxelbeam import storage
 from voxelbeam.errors import BadFile, plural
 from voxelbeam.geometry import Shape, shape_text
-from voxelbeam.recipe import MAX_CLASS
+from voxelbeam.manifest import CaseRow, Manifest
+from voxelbeam.recipe import MAX_CLASS, Recipe
+from voxelbeam.transforms.case import Source
+from voxelbeam.transforms.export.nnunet import ignore_value, stored_grid
+from voxelbeam.transforms.formats import open_scan, split_suffix
 from voxelbeam.transforms.formats.scan import decoding
+from voxelbeam.transforms.formats.writer import Mark
 from voxelbeam.transforms.voxels.arrays import Array, slabs
+from voxelbeam.transforms.voxels.orientation import (
+    axes_towards,
+    in_millimetres,
+    orient,
+    orient_grid,
+    same_place,
+)
 
+_SUFFIXES = (".npy", ".nii.gz", ".nii", ".nrrd", ".mha")
 _ROUNDING = 0.01  # A blend of bfloat16 probabilities may pass 1 by this much.
 _SAVE_AGAIN = "Save it again with numpy.save, as an array of integers, float16 or float32."
 
@@ -32,24 +46,51 @@ def file_stem(case_id: str) -> str:
 
 
 def find_files(path: str) -> list[storage.Entry]:
-    """The file at `path`, or the `.npy` files below it."""
+    """The file at `path`, or the `.npy` files and the label files below it."""
     root = storage.resolve(path)
     if file := storage.stat(root):
         # A link is named for its case, and what it points at need not be.
         return [file if storage.is_remote(root) else storage.stat(path) or file]
-    files = [file for file in storage.walk(root, lambda name: name.startswith("._")) if _is_npy(file.path)]
+    files = [file for file in storage.walk(root, lambda name: name.startswith("._")) if _suffix(file.path)]
     if not files:
-        raise BadFile(path, "There is no .npy file at or below this path.", "Check the path.")
+        raise BadFile(path, "There is no .npy file or label file at or below this path.", "Check the path.")
     return sorted(files, key=lambda file: file.path)
 
 
 def case_of_file(path: str, cases: Mapping[str, str]) -> str:
     """The case whose file stem is the longest tail of `path`, as an id may hold slashes; else the bare name."""
-    if not _is_npy(path):
-        raise BadFile(path, "It is not called <case>.npy.", "Save each prediction with numpy.save.")
-    parts = composed(path[: -len(".npy")]).split("/")
+    if not (suffix := _suffix(path)):
+        remedy = f"Save each prediction with numpy.save, or as a label file: {', '.join(_SUFFIXES[1:])}."
+        raise BadFile(path, "It is not called <case>.npy.", remedy)
+    parts = composed(path[: -len(suffix)]).split("/")
     tails = ("/".join(parts[start:]) for start in range(len(parts)))
     return next((cases[tail] for tail in tails if tail in cases), parts[-1])
+
+
+def load_label(file: storage.Entry, row: CaseRow, manifest: Manifest) -> Array:
+    """The classes in a label file that lies on the case's stored grid, as nnU-Net writes it for an export."""
+    stored, named = stored_grid(row, manifest), split_suffix(file.path)
+    assert named
+    if Mark.of(file, "restore"):
+        cause = "restore wrote it, so it has the source's grid and values already."
+        raise BadFile(file.path, cause, "Give the prediction that it was made from.")
+    with ExitStack() as files:
+        scan = open_scan(Source(file, named[2].name), files, Recipe())
+        if scan.structures:
+            raise BadFile(file.path, "It holds named structures.", "Save it as one volume of class indices.")
+        own = in_millimetres(scan.grid)
+        axes = axes_towards(own, stored)
+        if not same_place(stored, turned := orient_grid(own, axes)):
+            cause = f"It does not lie on the stored grid of {row.case_id}: it has {turned}, and that has {stored}."
+            if str(turned) == str(stored):
+                cause += " Their axes point different ways."
+            raise BadFile(
+                file.path, cause, "Predict on the images that export writes, and keep their headers."
+            )
+        label = orient(scan.read_label(), axes)
+    if manifest.ignore_index is not None and (ignored := label == ignore_value(manifest)).any():
+        return np.where(ignored, np.uint16(manifest.ignore_index), label)
+    return label
 
 
 def load(file: storage.Entry) -> Array:
@@ -137,5 +178,9 @@ def _check_classes(array: Array, place: str, classes: int, low: float, high: flo
         raise BadFile(place, cause, "Give class indices, as the loaders do, and not the source's values.")
 
 
-def _is_npy(path: str) -> bool:
-    return path.lower().endswith(".npy")
+def is_npy(path: str) -> bool:
+    return _suffix(path) == ".npy"
+
+
+def _suffix(path: str) -> str | None:
+    return next((suffix for suffix in _SUFFIXES if path.lower().endswith(suffix)), None)

@@ -7,9 +7,18 @@ from contextlib import contextmanager
 
 from numpy.typing import ArrayLike
 
-from voxelbeam.errors import BadFile, DataError, Fault, StorageError, UsageError, nearest, plural
+from voxelbeam.errors import BadFile, DataError, Fault, StorageError, UsageError, nearest, plural, some
 from voxelbeam.manifest import CaseRow, Manifest, dataset_folder, read_cases
-from voxelbeam.transforms.restore.predictions import case_of_file, composed, file_stem, find_files, load
+from voxelbeam.transforms.export.nnunet import case_names
+from voxelbeam.transforms.restore.predictions import (
+    case_of_file,
+    composed,
+    file_stem,
+    find_files,
+    is_npy,
+    load,
+    load_label,
+)
 from voxelbeam.transforms.restore.writing import Labeller, LabelWriter, Path
 
 Predictions = Path | Mapping[str, ArrayLike] | Iterable[Path | tuple[str, ArrayLike]]
@@ -33,7 +42,7 @@ def restore(
         out: The dataset that the predictions were made from.
         predictions: A `<case>.npy`, a folder of them, a list of such paths, a mapping from case id to array,
             or the pairs that `loaders.predict` yields. An array holds classes `[D, H, W]` or probabilities
-            `[D, H, W, K]`.
+            `[D, H, W, K]`. A path may also name label files on the stored grid, as nnU-Net writes for an export.
         to: The folder to write, local or `gs://`.
         regions: Channel n paints the class `regions[n]` where it passes 0.5, in order.
         format: `nifti`, `nrrd`, `mha`, `png`, `tiff`, `hdf5`, `dicom-seg` or `rtstruct`. By default, that of
@@ -81,7 +90,7 @@ def restore_each(
         else:
             yield from restorer.from_pair(item)
         del item  # Or it would stay in memory while a model makes the next.
-    for warning in writer.file_warnings():
+    for warning in restorer.warnings():
         warn(warning)
     if restorer.faults:
         raise DataError(restorer.summary())
@@ -103,8 +112,11 @@ class _Restorer:
     def __init__(self, labeller: Labeller, writer: LabelWriter, to: Path) -> None:
         self._manifest, self._writer, self._to = labeller.manifest, writer, to
         self._rows = {composed(row.case_id): row for row in labeller.rows}
-        self._stems = {file_stem(case_id): case_id for case_id in self._rows}
+        exported = case_names(row.case_id for row in labeller.rows)
+        self._stems = {name: composed(case_id) for case_id, name in exported.items()}
+        self._stems |= {file_stem(case_id): case_id for case_id in self._rows}
         self._storage_failures = 0
+        self._passed_over: list[str] = []
         self.restored: dict[str, str] = {}
         """Each case that is written, and where its prediction came from."""
         self.faults: list[Fault] = []
@@ -113,11 +125,15 @@ class _Restorer:
         files = []
         with self._noting_failure(path):
             files = find_files(path)
-        for file in files:
+        if arrays := [file for file in files if is_npy(file.path)]:  # The others may be results, or scans.
+            self._passed_over += [file.path for file in files if not is_npy(file.path)]
+        for file in arrays or files:
             written = []
             with self._noting_failure(file.path):
                 row = self._row(case_of_file(file.path, self._stems), file.path)
-                written.append(self._write(row, load(file), file.path))
+                prediction = load(file) if is_npy(file.path) else load_label(file, row, self._manifest)
+                written.append(self._write(row, prediction, file.path))
+                del prediction
             yield from written
 
     def from_pair(self, pair: object) -> list[str]:
@@ -130,6 +146,16 @@ class _Restorer:
         with self._noting_failure(case_id):
             return [self._write(self._row(composed(case_id), case_id), array, case_id)]
         return []
+
+    def warnings(self) -> list[str]:
+        cases = {path: case_of_file(path, self._stems) for path in self._passed_over}
+        lacking = self._rows.keys() - self.restored.keys()
+        unread = [path for path, case_id in cases.items() if case_id in lacking]
+        message = (
+            f"Beside .npy files no label file is read, so some cases have no result: {some(unread)}. "
+            "If those are predictions, name them, or give them a folder of their own."
+        )
+        return [message] * bool(unread) + self._writer.file_warnings()
 
     def summary(self) -> str:
         heading = f"{plural(len(self.faults), 'prediction')} cannot be restored:"

@@ -1,0 +1,1 @@
+"""A dataset's stored cases as nnU-Net's raw folder."""

@@ -1,0 +1,93 @@
+"""`export`: one case at a time, and only those that the folder lacks."""
+
+import functools
+import os
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from voxelbeam import storage
+from voxelbeam.dataset.selection import Path, Selection
+from voxelbeam.errors import UsageError, plural, some
+from voxelbeam.manifest import CaseRow, Manifest, dataset_folder, read_cases
+from voxelbeam.transforms.export import nnunet
+from voxelbeam.transforms.export.folder import COMMAND, ExportFolder
+from voxelbeam.transforms.export.values import losses, source_arrays
+from voxelbeam.transforms.formats.nifti import marked_nifti
+from voxelbeam.transforms.formats.writer import dataset_key, mark_of
+from voxelbeam.transforms.voxels.arrays import Array
+
+_VERSION = 1
+"""Raise this with any change to a NIfTI file's bytes, so that an older export is written again."""
+
+
+class Exported(NamedTuple):
+    training: int
+    test: int
+    written: int
+    """The others were there already."""
+    removed: int
+    """Files of an earlier export that the dataset no longer has."""
+    warnings: list[str]
+
+
+def export(out: Path, to: Path, advance: Callable[[int, int], None] = lambda done, total: None) -> Exported:
+    """Write the dataset at `out` as nnU-Net's raw folder `to`, or finish that."""
+    manifest, dataset = Manifest.load(out), dataset_folder(out)
+    if manifest.kind == "images":
+        raise UsageError(f"{out} holds pictures, and export needs a dataset of volumes or slices.")
+    selection = Selection(dataset, manifest, tuple(manifest.splits))
+    selection.check_sizes()
+    rows = {row.case_id: row for row in read_cases(dataset, manifest)}
+    names, listed = nnunet.case_names(rows), list(rows.values())
+    files = {case_id: nnunet.file_names(row, names[case_id]) for case_id, row in rows.items()}
+    scans = {name for own in files.values() for name in own}
+    texts = nnunet.texts(manifest, listed, names)
+    folder = ExportFolder(storage.resolve(os.fspath(to)), dataset, manifest.fingerprint, scans, texts)
+
+    keys = {case_id: _key(row, manifest) for case_id, row in rows.items()}
+    lacking = [
+        entry
+        for entry in selection.cases
+        if not all(folder.has(name, keys[entry.case_id]) for name in files[entry.case_id])
+    ]
+    removed = folder.begin(has_scans_to_write=bool(lacking))
+    for done, (row, arrays) in enumerate(source_arrays(selection, lacking, rows), start=1):
+        grid, mark = nnunet.stored_grid(row, manifest), functools.partial(mark_of, COMMAND, keys[row.case_id])
+        for name, voxels in zip(files[row.case_id], arrays, strict=True):
+            voxels = _with_ignore_value(voxels, manifest) if name.startswith("labels") else voxels
+            folder.write(name, marked_nifti(voxels, grid, {}, mark))
+            del voxels
+        advance(done, len(lacking))
+    folder.finish()
+    training = sum(map(nnunet.is_for_training, listed))
+    warnings = [*losses(manifest, listed), *_warnings(listed)]
+    return Exported(training, len(rows) - training, len(lacking), removed, warnings)
+
+
+def _key(row: CaseRow, manifest: Manifest) -> str:
+    """A shard's path holds the fingerprint of the build that wrote it, and an append leaves both alone."""
+    return dataset_key(repr((_VERSION, row.shard, row.case_id, row.digest, nnunet.ignore_value(manifest))))
+
+
+def _with_ignore_value(label: Array, manifest: Manifest) -> Array:
+    """The stored mark is the type's highest value, and nnU-Net's is above every class too."""
+    ignored = nnunet.ignore_value(manifest)
+    return label if ignored is None else np.minimum(label, ignored, out=label)
+
+
+def _warnings(rows: Sequence[CaseRow]) -> Iterator[str]:
+    def cases(ids: Sequence[str]) -> str:
+        return f"{plural(len(ids), 'case')}: {some(ids)}"
+
+    splits = {row.split for row in rows if nnunet.is_for_training(row)}
+    if unlabelled := [row.case_id for row in rows if row.split != "test" and row.label_voxels is None]:
+        yield f"nnU-Net trains on no case without a label, so imagesTs has {cases(unlabelled)}."
+    if splits == {"train"}:
+        yield (
+            f"The dataset has neither folds nor validation cases, so the one fold of {nnunet.SPLITS} holds out "
+            "none. Train nnU-Net with the fold all, or build the dataset with --folds 5."
+        )
+    if unplaced := [row.case_id for row in rows if row.grid and not row.grid.affine]:
+        yield f"NIfTI needs a spacing, so those that state none have 1 mm in the export. They are {cases(unplaced)}."
