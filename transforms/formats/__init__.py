@@ -30,7 +30,10 @@ FORMATS: dict[str, Format] = {
     )
 }
 WRITERS: dict[str, Writer] = {
-    format.writer.name: format.writer for format in FORMATS.values() if format.writer
+    writer.name: writer
+    for format in FORMATS.values()
+    for writer in (format.writer, *format.other_writers)
+    if writer
 }
 _BY_SUFFIX = {suffix: format for format in FORMATS.values() for suffix in format.suffixes}
 _SIGNATURES = {

@@ -162,6 +162,12 @@ _NEEDS = {
     "TrackingUniqueIdentifier": "TrackingIdentifier",
 }
 KEYS = frozenset({*_OF_SERIES, *_OF_SEGMENT})
+RTSTRUCT_KEYS = KEYS - {
+    "ContentCreatorName",
+    "BodyPartExamined",
+    "TrackingIdentifier",
+    "TrackingUniqueIdentifier",
+}
 
 
 def read_segments(path: str, labels: Sequence[Label]) -> Segments:
@@ -171,7 +177,8 @@ def read_segments(path: str, labels: Sequence[Label]) -> Segments:
     """
     document = read_json(path)
     described: dict[int, Segment] = {}
-    entries, doubts = _entries(path, document), []
+    entries = _entries(path, document)
+    doubts: list[str] = []
     for number, entry in enumerate(entries, 1):
         label = _class_of(path, entry, number, labels)
         if label.index in described:

@@ -2,6 +2,9 @@
 
 elements ─ header ─ series ─┬─ kinds ─ frames ─ stack ─ volume     an image
                             └─ labels ─ segmentation, contours     its labels, through placement
+
+case_volume ─ derived ─┬─ writer                                   a prediction as a SEG
+                       └─ rtstruct_writer, with outlines           and as an RTSTRUCT
 """
 
 from contextlib import ExitStack
@@ -9,6 +12,7 @@ from contextlib import ExitStack
 from voxelbeam.recipe import Recipe
 from voxelbeam.transforms.case import Source
 from voxelbeam.transforms.formats.scan import Format, Scan
+from voxelbeam.transforms.formats.segments import KEYS, RTSTRUCT_KEYS
 from voxelbeam.transforms.formats.writer import RestoredLabel, Writer
 
 SUFFIXES = (".dcm", ".dicom", ".ima")
@@ -21,11 +25,28 @@ def _open(source: Source, files: ExitStack, recipe: Recipe) -> Scan:
     return open_dicom(source, files, recipe)
 
 
-def _encode(label: RestoredLabel) -> bytes:
+def _encode_seg(label: RestoredLabel) -> bytes:
     from voxelbeam.transforms.formats.dicom.writer import as_seg
 
-    rest = as_seg(label)[_PREAMBLE_BYTES:]
+    return _marked(label, as_seg(label))
+
+
+def _encode_rtstruct(label: RestoredLabel) -> bytes:
+    from voxelbeam.transforms.formats.dicom.rtstruct_writer import as_rtstruct
+
+    return _marked(label, as_rtstruct(label))
+
+
+def _marked(label: RestoredLabel, data: bytes) -> bytes:
+    rest = data[_PREAMBLE_BYTES:]
     return label.mark(rest).ljust(_PREAMBLE_BYTES, b"\0") + rest
 
 
-FORMAT = Format("dicom", _open, SUFFIXES, has_structures=True, writer=Writer("dicom-seg", ".dcm", _encode))
+FORMAT = Format(
+    "dicom",
+    _open,
+    SUFFIXES,
+    has_structures=True,
+    writer=Writer("dicom-seg", ".dcm", _encode_seg, KEYS),
+    other_writers=(Writer("rtstruct", ".rtstruct.dcm", _encode_rtstruct, RTSTRUCT_KEYS),),
+)

@@ -29,7 +29,9 @@ class VolumeFinder:
         found = self._recorded(label) if label.first_slice else self._by_order(label)
         if found and _lies_on(found, label.grid):
             return found
-        cause = f"A SEG refers to the case's DICOM series, and {some(label.files, 2)} holds none with {label.grid}."
+        cause = (
+            f"The result refers to a DICOM series, and {some(label.files, 2)} holds none with {label.grid}."
+        )
         remedy = f"If the case was built from a series, put that back where it was. Or: {OTHER_FORMAT}"
         raise BadFile(label.files[0], cause, remedy)
 

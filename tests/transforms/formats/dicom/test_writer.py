@@ -120,7 +120,7 @@ def errors_in():
             .stderr.decode(errors="replace")
             .splitlines()
         )
-        assert "Segmentation" in lines
+        assert {"Segmentation", "RTStructureSet"} & set(lines)
         return [line for line in lines if "Error" in line]
 
     return errors_in
