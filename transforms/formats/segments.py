@@ -235,7 +235,7 @@ def _segment(path: str, entry: Mapping[str, Any]) -> Segment:
         name, check = _OF_SEGMENT[key]
         fields[name] = _checked(path, f"The {key} of {_ID} {entry[_ID]}", entry[key], check)
         if _NEEDS.get(key, key) not in given:
-            cause = f"The {_ID} {entry[_ID]} has a {key}, with which DICOM needs a {_NEEDS[key]}."
+            cause = f"The {_ID} {entry[_ID]} has a {key}, so DICOM needs its {_NEEDS[key]}."
             raise BadFile(path, cause, "Give both, or neither.")
     return Segment(**fields)
 
