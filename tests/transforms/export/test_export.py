@@ -10,7 +10,7 @@ import SimpleITK as sitk
 
 import voxelbeam
 from tests.released.catalogue import HERE, LABELLED
-from tests.scans import LPS, built, save, write_brains
+from tests.scans import LPS, built, rows_of, save, write_brains
 from tests.tiled import assert_same_bits, random_twins
 from tests.transforms.scan.cases import write_task
 from voxelbeam import DataError, UsageError, storage
@@ -105,7 +105,9 @@ def test_plain_records_and_tiles_give_the_same_but_for_what_is_said_to_be_lost(t
         if clip := channel and channel.scaling.clip:
             keeps_zeros = manifest.recipe.resolved["zero_background"] and not channel.ct
             exact = np.where(keeps_zeros & (exact == 0), 0, exact.astype(float).clip(*clip))
-        spread = 0 if exact.dtype.kind != "f" else 3e-7 * float(np.abs(exact).max()) + 1e-44
+        # A float32 record is exact to its distance from the shift.
+        shift = max(abs(own["shift"]) for own in rows_of(plain)[file.name[0]]["scaling"])
+        spread = 0 if exact.dtype.kind != "f" else 3e-7 * (float(np.abs(exact).max()) + shift) + 1e-44
         np.testing.assert_allclose(found, exact, rtol=0, atol=spread)
 
 
