@@ -35,8 +35,8 @@ def with_voxelbeam(dataset: Path) -> There:
 
 
 def with_monai(dataset: Path) -> There:
-    import torch
     from monai import transforms
+    from monai.data import MetaTensor
 
     scaling = json.loads((dataset / "manifest.json").read_text())["channels"][0]["scaling"]
     low, high = scaling["clip"]
@@ -55,7 +55,7 @@ def with_monai(dataset: Path) -> There:
 
         def back(prediction: np.ndarray) -> Any:
             is_label = prediction.ndim == 3
-            given = case | {"label": torch.from_numpy(prediction[None] if is_label else prediction)}
+            given = case | {"label": MetaTensor(prediction[None] if is_label else prediction)}
             label = transforms.Invertd("label", steps, "image", nearest_interp=is_label)(given)["label"]
             # NumPy's argmax along the first axis is several times as fast as PyTorch's.
             return np.asarray(label[0] if is_label else np.asarray(label).argmax(0)).astype(np.uint8)
