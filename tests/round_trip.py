@@ -1,4 +1,4 @@
-"""DICOM to a dataset, a batch and a SEG, and back, in the current folder.
+"""DICOM to a dataset, a batch, a SEG and an RTSTRUCT, and back, in the current folder.
 
 test_install.py runs this where only the wheel is installed, so it uses public names alone, and no other test file.
 """
@@ -118,6 +118,10 @@ def main():
 
     Path("export/plans").rename("plans")
     build_and_compare("from-seg", made, "volume")
+
+    command("restore from-seg predicted --to export/contours --format rtstruct")
+    Path("export/segs").rename("segs")
+    build_and_compare("from-contours", made, "volume")
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ from voxelbeam.text import read_json
 _ENTRIES, _ID = "segmentAttributes", "labelID"
 _CODE_PARTS = {"CodeValue": 16, "CodingSchemeDesignator": 16, "CodeMeaning": 64}
 _ALGORITHM_TYPES = ("AUTOMATIC", "SEMIAUTOMATIC", "MANUAL")
-_LINE = (r"[^\x00-\x1f\x7f-\x9f\\]*", "one line without a backslash")
+_LINE = (r"[^\x00-\x1f\x7f-\x9f\\]*", "one line of text, without a backslash or a control character")
 _PROSE = (r"[^\x00-\x09\x0b\x0e-\x1f\x7f-\x9f]*", "text without tabs or other control characters")
 _CAPITALS = (r"[A-Z0-9_ ]*", "capitals, digits, spaces and underscores")
 _UID = (r"[012](\.(0|[1-9][0-9]*))+", "a UID, such as 2.25.1234")
