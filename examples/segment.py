@@ -1,42 +1,54 @@
-"""Segment a new scan with a model that train_unet.py saved.
+"""Segment new scans with a model that train_unet.py or train_torch.py saved.
 
     python examples/segment.py unet.keras OUT SCAN --patch 32,32,32 --to segmentations
 
-OUT is the dataset that the model was trained on. SCAN is one scan, one case's folder, or a folder of many.
+OUT is the dataset that the model was trained on, or its manifest.json. Each SCAN is a file, or one case's folder.
 """
 
 import argparse
-import tempfile
-from collections.abc import Sequence
+import sys
+from collections.abc import Callable, Sequence
 
-import keras
-import tensorflow as tf
+import numpy as np
 
 import voxelbeam
-from voxelbeam import loaders, pipelines
 
 
-def segment(model: keras.Model, dataset: str, scan: str, patch: Sequence[int], to: str) -> list[str]:
-    with tempfile.TemporaryDirectory() as prepared:
-        # The scan gets the training cases' orientation, spacing and normalising, and goes to the test split.
-        pipelines.build(scan, prepared, voxelbeam.Recipe(fit_from=dataset, truth="none"))
-        predictions = loaders.predict(
-            tf.function(model), prepared, "test", patch=patch, activation="softmax", dtype="float32"
-        )
-        return voxelbeam.restore(prepared, predictions, to=to)
+def load(path: str) -> Callable[[np.ndarray], np.ndarray]:
+    """A Keras model or a TorchScript one, from a batch to its logits, with the channels last in both."""
+    if path.endswith(".keras"):
+        import keras
+
+        return keras.saving.load_model(path).predict_on_batch
+    import torch
+
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    model = torch.jit.load(path, device).eval()
+
+    @torch.no_grad()
+    def logits(batch: np.ndarray) -> np.ndarray:
+        return model(torch.from_numpy(batch).to(device).movedim(-1, 1)).movedim(1, -1).cpu().numpy()
+
+    return logits
 
 
 def main(arguments: Sequence[str] | None = None) -> list[str]:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("model", metavar="MODEL")
     parser.add_argument("dataset", metavar="OUT")
-    parser.add_argument("scan", metavar="SCAN")
+    parser.add_argument("scans", metavar="SCAN", nargs="+")
     parser.add_argument("--patch", type=lambda text: tuple(map(int, text.split(","))), default=(32, 32, 32))
     parser.add_argument("--to", metavar="DIR", default="segmentations")
+    parser.add_argument("--format", help="as for voxelbeam restore, such as dicom-seg or rtstruct")
     options = parser.parse_args(arguments)
-    model = keras.saving.load_model(options.model)
-    files = segment(model, options.dataset, options.scan, options.patch, options.to)
-    print(*files, sep="\n")
+
+    preprocessor, model, files = voxelbeam.Preprocessor(options.dataset), load(options.model), []
+    for scan in map(preprocessor, options.scans):
+        for warning in scan.warnings:
+            print(f"Warning: {warning}", file=sys.stderr)
+        probabilities = voxelbeam.predict(model, scan.image, patch=options.patch, activation="softmax")
+        files.append(scan.save(probabilities, to=options.to, format=options.format))
+        print(files[-1])
     return files
 
 

@@ -8,6 +8,7 @@ It needs torch and monai, and no TensorFlow.
 import argparse
 
 import monai
+import numpy as np
 import torch
 
 import voxelbeam
@@ -36,20 +37,12 @@ def train(
             print(f"step {step}: loss {loss.item():.3f}", flush=True)
 
 
-@torch.no_grad()
-def predict(model: torch.nn.Module, image: torch.Tensor, patch: tuple[int, ...]) -> torch.Tensor:
-    """From an image `[D, H, W, C]` to probabilities `[D, H, W, K]`."""
-    batch = image.movedim(-1, 0)[None]
-    logits = monai.inferers.sliding_window_inference(batch, patch, 4, model, overlap=0.5, mode="gaussian")
-    return logits[0].softmax(0).movedim(0, -1).cpu()
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("dataset", metavar="OUT")
     parser.add_argument("--patch", type=lambda text: tuple(map(int, text.split(","))), default=(32, 32, 32))
     parser.add_argument("--steps", type=int, default=600)
-    parser.add_argument("--save", metavar="FILE", default="unet.pt", help="where to write the weights")
+    parser.add_argument("--save", metavar="FILE", default="unet.pt", help="where to write the model")
     parser.add_argument("--to", metavar="DIR", default="predictions", help="where to write the segmentations")
     options = parser.parse_args()
 
@@ -61,11 +54,14 @@ def main() -> None:
     count = options.steps * BATCH_SIZE
     patches = dataset.patches(patch=options.patch, count=count, foreground_share=0.5, channels_first=True)
     train(model, patches, dataset.manifest.ignore_index is not None, device)
-    torch.save(model.state_dict(), options.save)
+    torch.jit.script(model.eval()).save(options.save)
 
-    model.eval()
-    images = ((case_id, torch.from_numpy(dataset[case_id].image).to(device)) for case_id in held_out)
-    predictions = ((case_id, predict(model, image, options.patch).numpy()) for case_id, image in images)
+    @torch.no_grad()
+    def logits(batch: np.ndarray) -> torch.Tensor:
+        return model(torch.from_numpy(batch).to(device)).cpu()
+
+    window = {"patch": options.patch, "batch_size": 4, "activation": "softmax", "channels_first": True}
+    predictions = ((name, voxelbeam.predict(logits, dataset[name].image, **window)) for name in held_out)
     print(*voxelbeam.restore(options.dataset, predictions, to=options.to), sep="\n")
 
 

@@ -1,11 +1,15 @@
-"""What needs PyTorch, MONAI, JAX or Grain runs in a Python of its own, which VOXELBEAM_TEST_FRAMEWORKS names."""
+"""What needs PyTorch, MONAI, nnU-Net, JAX or Grain runs in the peers' Python, which VOXELBEAM_TEST_FRAMEWORKS names."""
 
 import os
 import subprocess
 
+import numpy as np
 import pytest
 
+import voxelbeam
 from examples.score import dice_by_class
+from tests import dicom_files
+from tests.released.catalogue import HERE
 from tests.scans import built
 from tests.test_docs import BLOCK, ROOT
 from voxelbeam.cli.phantoms import write_phantoms
@@ -65,4 +69,66 @@ def test_the_pytorch_example_learns_the_phantoms(folder):
         (folder / f"labels/{case.name}.nii.gz").symlink_to(case / f"{case.name}_seg.nii.gz")
     dice = dice_by_class(folder / "predictions", folder / "labels")
     assert list(dice) == [1, 2, 4] and min(min(scores) for scores in dice.values()) > 0.5
-    assert (folder / "unet.pt").exists()
+
+    (earlier,) = (folder / "predictions").iterdir()
+    scan = f"scans/{earlier.name.removesuffix('.nii.gz')}"
+    run(folder, ROOT / "examples/segment.py", "unet.pt", "voxelbeam-demo/dataset", scan, "--patch=16,16,16")
+    again = dice_by_class(folder / "segmentations", folder / "predictions")
+    assert min(min(scores) for scores in again.values()) > 0.99
+
+
+# Its check, its planner and its preprocessing. Then its own way back, from its own labels as the logits.
+NNUNET = """
+import json, os, sys
+os.environ.update({f"nnUNet_{name}": os.path.abspath(name) for name in ("raw", "preprocessed", "results")})
+import numpy as np, torch
+from nnunetv2.experiment_planning import plan_and_preprocess_api as nnunet
+from nnunetv2.inference.export_prediction import export_prediction_from_logits
+from nnunetv2.training.dataloading.nnunet_dataset import infer_dataset_class
+from nnunetv2.utilities.plans_handling.plans_handler import PlansManager
+
+if __name__ == "__main__":
+    nnunet.extract_fingerprint_dataset(501, num_processes=1, check_dataset_integrity=True, verbose=False)
+    nnunet.plan_experiment_dataset(501)
+    folder = "preprocessed/Dataset501_Cases"
+    plans, description = PlansManager(f"{folder}/nnUNetPlans.json"), json.load(open(f"{folder}/dataset.json"))
+    name = "3d_fullres" if "3d_fullres" in plans.available_configurations else "2d"
+    nnunet.preprocess_dataset(501, "nnUNetPlans", [name], [1])
+    configuration = plans.get_configuration(name)
+    prepared = f"{folder}/{configuration.data_identifier}"
+    cases, classes = infer_dataset_class(prepared)(prepared), plans.get_label_manager(description).all_labels
+    os.mkdir("predicted")
+    for case in cases.identifiers:
+        _, label, _, facts = cases.load_case(case)
+        logits = np.stack([np.maximum(label[0], 0) == index for index in classes]).astype(np.float32)
+        export_prediction_from_logits(
+            torch.from_numpy(logits), facts, configuration, plans, description, f"predicted/{case}"
+        )
+"""
+
+
+@pytest.mark.parametrize("cohort", ["folds", "oblique", "tilted", "metaimage", "png"])
+def test_nnunet_takes_an_export_and_restore_takes_its_predictions(cohort, tmp_path, cli):
+    out, masks = HERE / "datasets" / cohort, {}
+    how = {"oblique": {"orientation": (0.6, 0.8, 0, -0.8, 0.6, 0)}, "tilted": {"step": (0, 0.4, 2)}}.get(
+        cohort
+    )
+    if how:
+        for number in range(4):
+            masks[f"P {number}"] = dicom_files.write_study(tmp_path / "dicom", f"P {number}", number, **how)[
+                2
+            ]
+        built(tmp_path / "dicom", out := tmp_path / "out", folds=2, records="tiles")
+    raw = tmp_path / "raw/Dataset501_Cases"
+    assert cli("export", out, "--to", raw)[0] == 0
+    (tmp_path / "plan.py").write_text(NNUNET)
+    run(tmp_path, "plan.py")
+
+    planned, dataset = tmp_path / "preprocessed" / raw.name, voxelbeam.open(out)
+    assert (planned / "splits_final.json").read_bytes() == (raw / "splits_final.json").read_bytes()
+    assert ("CTNormalization" in (planned / "nnUNetPlans.json").read_text()) == bool(how)
+    files = voxelbeam.restore(out, tmp_path / "predicted", to=tmp_path / "back", format=how and "rtstruct")
+    assert len(files) == len(dataset)
+    for file, (subject, mask) in zip(sorted(files), masks.items(), strict=False):
+        found, _ = dicom_files.structures(file, tmp_path / "dicom" / subject / "ct")
+        np.testing.assert_array_equal(found["liver"], mask)

@@ -35,13 +35,16 @@ class LabelValues:
     def applied(self, classes: Array, row: CaseRow) -> Array:
         """In the smallest type that holds them: uint8 for most labels, which is what challenges expect."""
         values, ignore_index = self.of(row), self._manifest.ignore_index
+        highest = int(classes.max())
         if not values:
-            return classes.astype(np.min_scalar_type(classes.max()), copy=False)
+            return classes.astype(np.min_scalar_type(highest), copy=False)
         table = np.zeros(MAX_CLASS + 1, np.int64)
         table[: len(values)] = values
-        if ignore_index is not None and self.ignore_label is not None and classes.max() == ignore_index:
+        if ignore_index is not None and self.ignore_label is not None and highest == ignore_index:
             table[ignore_index] = self.ignore_label
         table = table.astype(np.result_type(np.min_scalar_type(table.min()), np.min_scalar_type(table.max())))
+        if table.dtype == classes.dtype and (table[: highest + 1] == np.arange(highest + 1)).all():
+            return classes
         voxels = np.empty(classes.shape, table.dtype)
         for run in slabs(classes.shape):  # Indexing makes a copy of 8 bytes a voxel.
             voxels[run] = table[classes[run]]

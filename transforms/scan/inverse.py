@@ -4,11 +4,12 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from voxelbeam.geometry import Box, Grid, Shape
+from voxelbeam.geometry import Box, Grid, Shape, triple
 from voxelbeam.manifest import SourceGrid
-from voxelbeam.transforms.voxels.arrays import Array
+from voxelbeam.threads import in_order, usable_cores
+from voxelbeam.transforms.voxels.arrays import SLAB_VOXELS, Array, slabs
 from voxelbeam.transforms.voxels.orientation import inverse, orient, orient_grid
-from voxelbeam.transforms.voxels.resampler import resample_image, resample_label
+from voxelbeam.transforms.voxels.resampler import Weights, blend, resample_label, resampling_weights
 
 
 def undo(prediction: Array, box: Box, grid: Grid, source: SourceGrid, regions: Sequence[int] | None) -> Array:
@@ -28,19 +29,38 @@ def undo(prediction: Array, box: Box, grid: Grid, source: SourceGrid, regions: S
         label = np.zeros(oriented.shape, np.uint8)
     elif prediction.ndim == 3:
         label = uncropped(prediction.astype(np.min_scalar_type(int(prediction.max())), copy=False))
-    elif grid.spacing == oriented.spacing:
+    elif not (weights := resampling_weights(grid, oriented, np.dtype(np.float32))):
         label = uncropped(
             _decide(np.moveaxis(prediction, -1, 0), scanned.shape, prediction.shape[3], regions)
         )
     else:
-        # The edge is repeated, and cut off again below: a made-up fill would bleed into the box.
-        channels = (
-            resample_image(np.pad(channel.astype(np.float32), margins, "edge"), grid, oriented)
-            for channel in np.moveaxis(prediction, -1, 0)
-        )
-        label = _decide(channels, oriented.shape, prediction.shape[3], regions)
+        label = _decide_resampled(prediction, margins, weights, regions)
         label *= uncropped(np.ones(scanned.shape, bool))
     return orient(label, inverse(source.axes))
+
+
+def _decide_resampled(
+    prediction: Array,
+    margins: Sequence[tuple[int, int]],
+    weights: Sequence[Weights],
+    regions: Sequence[int] | None,
+) -> Array:
+    """Slab by slab and on all cores, since each channel on the source's grid may be ten times its prediction."""
+    across, *in_plane = weights
+    shape, count = triple(matrix.shape[0] for matrix in weights), prediction.shape[3]
+
+    def decide(run: slice) -> Array:
+        first, last = (int(end(across[run].indices)) for end in (np.min, np.max))
+        # The edge is repeated, and cut off again later: a made-up fill would bleed into the box.
+        planes = prediction[(np.arange(first, last + 1) - margins[0][0]).clip(0, len(prediction) - 1)]
+        own = [across[run][:, first : last + 1], *in_plane]
+        channels = (
+            blend(np.pad(channel.astype(np.float32), [(0, 0), *margins[1:]], "edge"), own)
+            for channel in np.moveaxis(planes, -1, 0)
+        )
+        return _decide(channels, (run.stop - run.start, *shape[1:]), count, regions)
+
+    return np.concatenate(list(in_order(decide, slabs(shape, 16 * SLAB_VOXELS), usable_cores())))
 
 
 def _decide(channels: Iterable[Array], shape: Shape, count: int, regions: Sequence[int] | None) -> Array:
@@ -53,6 +73,6 @@ def _decide(channels: Iterable[Array], shape: Shape, count: int, regions: Sequen
     remaining = iter(channels)
     best = next(remaining).copy()
     for index, channel in enumerate(remaining, start=1):
-        label[channel > best] = index
+        np.putmask(label, channel > best, index)
         np.maximum(best, channel, out=best)
     return label

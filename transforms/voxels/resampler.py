@@ -45,14 +45,17 @@ def resample_label(label: Array, old: Grid, new: Grid) -> Array:
 
 def resample_image(image: Array, old: Grid, new: Grid) -> Array:
     """`image` on the grid `new`, by linear interpolation that averages each neighbourhood when shrinking."""
+    weights = resampling_weights(old, new, np.promote_types(image.dtype, np.float32))
+    return blend(image, weights) if weights else image
+
+
+def resampling_weights(old: Grid, new: Grid, dtype: np.dtype[Any]) -> list[Weights]:
+    """What `blend` takes to go from one grid to the other. None are needed where both have one spacing."""
     steps = _steps(old, new.spacing)
     if old.spacing is None or steps == (1, 1, 1):
-        return image
-    dtype = np.promote_types(image.dtype, np.float32)
+        return []
     thick = [spacing > _THICK * min(old.spacing) for spacing in old.spacing]
-    return blend(
-        image, [_weights(*axis, dtype) for axis in zip(old.shape, new.shape, steps, thick, strict=True)]
-    )
+    return [_weights(*axis, dtype) for axis in zip(old.shape, new.shape, steps, thick, strict=True)]
 
 
 def pick(volume: Array, indices: Sequence[Array]) -> Array:

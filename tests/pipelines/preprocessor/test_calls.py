@@ -148,6 +148,27 @@ def test_a_remedy_that_names_a_flag_can_be_followed(tmp_path, out):
     assert scan.image.shape == (7, 8, 10, 1) and "uneven_slices" in [one.kind for one in scan.warnings]
 
 
+@pytest.mark.parametrize("format", ["dicom-seg", "rtstruct"])
+def test_from_a_study_to_the_clinic(tmp_path, out, format):
+    dicom_files.write_study(tmp_path / "old")
+    built(tmp_path / "old", out, orientation="RAS", spacing=(1, 0.25, 0.25))
+    voxels = np.full((5, 8, 10), -900, np.int16)
+    voxels[1:4, 2:7, 1:5] = 1400
+    dicom_files.write(tmp_path / "study", dicom_files.series(voxels, subject="P2"))
+    (tmp_path / "names.json").write_text('{"segmentAttributes": [[{"labelID": 1, "SegmentLabel": "Leber"}]]}')
+    preprocessor = Preprocessor(out)
+    for source in (tmp_path / "study", {"CT": tmp_path / "study"}):
+        scan = preprocessor(source)
+        found = voxelbeam.predict(lambda x: x > (x.min() + x.max()) / 2, scan.image, patch=None)
+        path = scan.save(found, tmp_path / "outgoing", format, regions=[1], segments=tmp_path / "names.json")
+        masks, _ = dicom_files.structures(path, tmp_path / "study")
+        np.testing.assert_array_equal(masks["Leber"], voxels > 0)
+        np.testing.assert_array_equal(scan.restore(found, [1]).T, voxels > 0)
+    scan = preprocessor({"CT": (voxels.T, LPS)})
+    with pytest.raises(DataError, match="made from arrays"):
+        scan.save(np.zeros(scan.image.shape[:3]), tmp_path / "outgoing", format)
+
+
 def test_another_patients_result_is_kept(preprocessor, tmp_path):
     scans = []
     for seed in (8, 9):

@@ -26,6 +26,9 @@ class VolumeFinder:
 
     def volume_of(self, label: RestoredLabel) -> Item:
         """Raises `BadFile` if the volume is not at hand, or cannot be told from another."""
+        if not label.files:
+            remedy = f"Prepare the scan from its DICOM files. Or: {OTHER_FORMAT}"
+            raise BadFile(label.case_id, "It was made from arrays, so it has no series to refer to.", remedy)
         found = self._recorded(label) if label.first_slice else self._by_order(label)
         if found and _lies_on(found, label.grid):
             return found

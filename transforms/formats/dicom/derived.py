@@ -2,8 +2,11 @@
 
 import io
 import re
+import threading
+import warnings
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib.metadata import version
 from typing import Any
 
@@ -24,6 +27,7 @@ from voxelbeam.transforms.voxels.orientation import axes_towards, in_millimetres
 
 ALGORITHM = "voxelbeam restore"
 LONGEST_NAME_BYTES = 64
+_ONE_AT_A_TIME = threading.Lock()
 _NEEDED = ("StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID", "SOPClassUID")
 _OF_EACH_IMAGE = (*_NEEDED, "NumberOfFrames", "FrameOfReferenceUID")
 _IDENTITY = ("StudyInstanceUID", "PatientID", "PatientName")
@@ -37,6 +41,13 @@ _COPIED = (
     *("StudyDescription", "PatientAge", "PatientSize", "PatientWeight"),
 )
 _HOW_DEIDENTIFIED = ("DeidentificationMethod", "DeidentificationMethodCodeSequence")
+
+
+@contextmanager
+def without_warnings() -> Iterator[None]:
+    """Of the source's own oddities, which a writer copies. Two threads at once would leave all warnings off."""
+    with _ONE_AT_A_TIME, warnings.catch_warnings(action="ignore"):
+        yield
 
 
 class LabelledSeries:
@@ -57,9 +68,8 @@ class LabelledSeries:
         self.first, self.path = _read_image(volume.files[0], whole=True), volume.files[0].path
         self.first.decode()  # From its own character set.
         self.orientation, self.positions = stack.orientation, [one.position for one in stack.slices]
-        if (
-            header := read_header(volume.files[0])
-        ).is_flat:  # Its grid lies at the origin, whatever it states.
+        header = read_header(volume.files[0])
+        if header.is_flat:  # Its grid lies at the origin, whatever it states.
             plane = header.frames[stack.slices[0].frame].plane
             self.orientation, self.positions = plane.orientation, [plane.position]
         self.is_placed = bool(self.orientation and self.positions[0] and stack.pixel_spacing)

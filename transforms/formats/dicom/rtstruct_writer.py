@@ -5,7 +5,6 @@ It is written with implicit VR, which every system reads, and in which a contour
 
 import itertools
 import struct
-import warnings
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from datetime import datetime
@@ -29,6 +28,7 @@ from voxelbeam.transforms.formats.dicom.derived import (
     series_elements,
     short_name,
     stated,
+    without_warnings,
 )
 from voxelbeam.transforms.formats.dicom.display_colours import distinct_colours, to_rgb
 from voxelbeam.transforms.formats.dicom.outlines import outlines_of
@@ -55,7 +55,7 @@ def as_rtstruct(label: RestoredLabel) -> bytes:
 
     Raises `BadFile` if the label's volume is not at hand, or has no place in a frame of reference.
     """
-    with warnings.catch_warnings(action="ignore"):  # Of the source's own oddities, which it copies.
+    with without_warnings():
         series = LabelledSeries(label)
         space = _frame_of_reference(series)
         contours, described = _contours(series, label.background), label.segments.described

@@ -4,7 +4,6 @@ Its elements are set here one by one, because highdicom refers only to one whole
 copies the spacing that they state.
 """
 
-import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import datetime
@@ -26,6 +25,7 @@ from voxelbeam.transforms.formats.dicom.derived import (
     series_elements,
     short_name,
     stated,
+    without_warnings,
 )
 from voxelbeam.transforms.formats.dicom.display_colours import to_cielab
 from voxelbeam.transforms.formats.segments import Code, Segment
@@ -38,15 +38,15 @@ _TISSUE = Code("85756007", "SCT", "Tissue")
 
 
 def as_seg(label: RestoredLabel) -> bytes:
-    """The bytes of a SEG file. Each value but 0 that is named or occurs becomes a segment, in order.
+    """The bytes of a SEG file. Each value but the background that is named or occurs becomes a segment, in order.
 
     Raises `BadFile` if the label's volume is not at hand, or cannot be referred to.
     """
-    with warnings.catch_warnings(action="ignore"):  # Of the source's own oddities, which it copies.
+    with without_warnings():
         series, described = LabelledSeries(label), label.segments.described
         voxels = series.planes
         present = [set(np.unique(plane).tolist()) for plane in voxels]
-        values = sorted(set(label.names).union(*present) - {0} | set(described)) or [1]
+        values = sorted(set(label.names).union(*present) - {label.background} | set(described)) or [1]
         # Empty frames are left out, but a file needs one.
         frames = [(n, k) for n, value in enumerate(values) for k, own in enumerate(present) if value in own]
         frames = frames or [(0, 0)]

@@ -185,6 +185,8 @@ def test_the_ignored_label_is_an_roi_and_the_background_is_none(source, out, tmp
     assert [roi.ROIName for roi in theirs.StructureSetROISequence] == list(rois)
     masks = filled(theirs, slices_of(slices), LABEL.shape[1:])
     np.testing.assert_array_equal(masks, [np.equal(LABEL, value) for value in rois.values()])
+    seg = pydicom.dcmread(*voxelbeam.restore(out, stored, to=tmp_path / "to", format="dicom-seg"))
+    assert (len(seg.SegmentSequence), seg.pixel_array.sum()) == (len(rois), np.sum(masks))
 
 
 def test_it_lies_beside_a_seg_is_known_again_and_builds_as_the_same_label(source, out, tmp_path):
