@@ -52,11 +52,11 @@ def _decide_resampled(
     def decide(run: slice) -> Array:
         first, last = (int(end(across[run].indices)) for end in (np.min, np.max))
         # The edge is repeated, and cut off again later: a made-up fill would bleed into the box.
-        planes = prediction[(np.arange(first, last + 1) - margins[0][0]).clip(0, len(prediction) - 1)]
+        planes = (np.arange(first, last + 1) - margins[0][0]).clip(0, len(prediction) - 1)
         own = [across[run][:, first : last + 1], *in_plane]
         channels = (
-            blend(np.pad(channel.astype(np.float32), [(0, 0), *margins[1:]], "edge"), own)
-            for channel in np.moveaxis(planes, -1, 0)
+            blend(np.pad(channel[planes].astype(np.float32), [(0, 0), *margins[1:]], "edge"), own)
+            for channel in np.moveaxis(prediction, -1, 0)
         )
         return _decide(channels, (run.stop - run.start, *shape[1:]), count, regions)
 
