@@ -85,7 +85,8 @@ def _prepare_case(case: Case, job: Job) -> PreparedScan:
             _joined(image, planned.row),
             image.background.astype(np.float32),
             manifest,
-            _on_disk(planned.row, case),
+            planned.row,
+            case,
         )
 
     return first_pass(case, job, finish)
@@ -98,9 +99,3 @@ def _joined(image: NormalisedImage, row: CaseRow) -> NDArray[np.float32]:
         whole[filled : filled + len(slab)] = slab
         filled += len(slab)
     return whole
-
-
-def _on_disk(row: CaseRow, case: Case) -> CaseRow:
-    """Without the names of arrays among its files."""
-    arrays = {source.file.path for source in case.images if isinstance(source, ArraySource)}
-    return row.model_copy(update={"files": tuple(path for path in row.files if path not in arrays)})

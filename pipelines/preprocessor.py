@@ -38,6 +38,8 @@ class Preprocessor:
             path, manifest = dataset.folder, dataset.manifest
         else:
             raise UsageError(f"The dataset is a {type(dataset).__name__}. Give its path, or its manifest's.")
+        if not isinstance(recipe, Recipe | None):
+            raise UsageError(f"The recipe is a {type(recipe).__name__}. Give voxelbeam.Recipe(**options).")
         self._asked = (recipe or Recipe()).model_copy(update={"fit_from": path})
         self._inheritance = Inheritance.fitting(self._asked, manifest)
 

@@ -34,7 +34,14 @@ def find_cases(
 ) -> tuple[Collection, ScanSettings]:
     """Raises `UsageError` where the options do not suit the sources, or those do not suit an earlier dataset."""
     listing = Listing.of(sources, map_files)
-    return settle_cases(*layouts.collect(listing, inheritance.recipe, inheritance.layout), asked, inheritance)
+    layout, collection = layouts.collect(listing, inheritance.recipe, inheritance.layout)
+    theirs = tuple(channel.name for channel in inheritance.inherited.channels)
+    is_unnamed = collection.channels == ("image",) and not inheritance.recipe.modalities
+    if asked.fit_from and inheritance.layout == "decathlon" and theirs[1:] and is_unnamed:
+        # A task's own files, without its dataset.json: their fourth axis or their numbers mean what they did there.
+        named = inheritance.recipe.model_copy(update={"modalities": theirs})
+        layout, collection = layouts.collect(listing, named, inheritance.layout)
+    return settle_cases(layout, collection, asked, inheritance)
 
 
 def settle_cases(

@@ -2,12 +2,16 @@
 
 import os
 import posixpath
+import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from voxelbeam import storage
+from voxelbeam.dataset.checks import is_whole
 from voxelbeam.errors import UsageError, nearest, some
+from voxelbeam.manifest import Notice, notice
 from voxelbeam.recipe import Recipe
 from voxelbeam.sources.cases import CaseFiles, Missing, Role, make_cases
 from voxelbeam.sources.collection import Collection
@@ -16,17 +20,71 @@ from voxelbeam.sources.frames import with_frames
 from voxelbeam.sources.layouts.table import scan_at
 from voxelbeam.sources.listing import Listing, ScanFile
 from voxelbeam.sources.names import CHANNEL_FILE, folded
+from voxelbeam.transforms.formats import FORMATS
 from voxelbeam.transforms.formats.in_memory import ArraySource
+
+_ONE_EACH = (
+    "Give each channel its own volume, such as array[..., 0]. A file that holds them all is a source by itself, "
+    "outside any dict."
+)
+_FILES_TRIED = 8
 
 
 def collect(given: Mapping[Any, Any], channels: Sequence[str], recipe: Recipe) -> Collection:
     """`given` has a path or an `(array, affine)` for each of a dataset's `channels`, by name or by index."""
-    images = [_image(name, given[key]) for key, name in _keys_in_order(given, channels, recipe)]
-    scans = [image.candidates[0] for _, image in images if isinstance(image, Role)]
-    found = CaseFiles(_case_id(scans), [image for _, image in images])
-    collection = make_cases([found], [name for name, _ in images], recipe)
+    keys = _keys_in_order(given, channels, recipe)
+    names, images = [name for _, name in keys], [_image(name, given[key]) for key, name in keys]
+    scans = [image.candidates[0] for image in images if isinstance(image, Role)]
+    sharing = _sharing_a_scan(scans, names) if len(scans) == len(images) else []
+    if sharing and all(FORMATS[scan.source.format].parts for scan in scans):  # As in a table.
+        images = [
+            Role(name, [scan.read_as(part=name) if name in sharing else scan])
+            for name, scan in zip(names, scans, strict=True)
+        ]
+        sharing = []
+    collection = make_cases([CaseFiles(_case_id(scans), images)], names, recipe)
+    if collection.cases[0].faults:
+        return replace(collection, channels=tuple(channels))
+    notices = [notice("same_scan", f"The channels {some(sharing)} are given the same scan.")] * bool(sharing)
+    notices += _misnamed(scans, names)
+    collection = replace(collection, modalities=tuple(map(_modalities, scans)), notices=tuple(notices))
     collection = with_colours(collection, recipe.model_copy(update={"modalities": channels}))
-    return with_frames(collection, Listing((), ()), recipe)
+    collection = with_frames(collection, Listing((), ()), recipe)
+    found, wanted = (list(map(folded, own)) for own in (collection.channels, channels))
+    if found != wanted and (len(found) != len(wanted) or sorted(found) == sorted(wanted)):
+        raise UsageError(
+            f"The dataset has the channels {some(channels, 20)}, and these scans hold {some(collection.channels, 20)}. "
+            f"{_ONE_EACH} So is a DICOM study, whose frames Recipe(modalities={','.join(channels)!r}) picks."
+        )
+    return collection
+
+
+def _sharing_a_scan(scans: Sequence[ScanFile], names: Sequence[str]) -> list[str]:
+    keys = [scan.source.file.version if isinstance(scan.source, ArraySource) else scan.path for scan in scans]
+    return [name for name, key in zip(names, keys, strict=True) if keys.count(key) > 1]
+
+
+def _modalities(scan: ScanFile) -> frozenset[str]:
+    """So that a PET is no more taken for a CT here than in a study's folder."""
+    if not scan.is_dicom:
+        return frozenset()
+    from voxelbeam.transforms.formats.dicom.header import read_header
+
+    headers = map(read_header, scan.source.files[:_FILES_TRIED])
+    return frozenset({header.modality for header in headers} & {"CT", "MR", "PT"})
+
+
+def _misnamed(scans: Sequence[ScanFile], names: Sequence[str]) -> Iterator[Notice]:
+    """A warning where a file's name ends as another channel's would."""
+    endings = [{folded(name), f"{place:04}"} for place, name in enumerate(names)]
+    words = [re.split(r"[\W_]+", folded(scan.stem))[-1] for scan in scans]
+    odd = [
+        f"{scan.name} as {name}"
+        for scan, name, word, own in zip(scans, names, words, endings, strict=True)
+        if len(set(words)) > 1 and word not in own and any(word in other for other in endings)
+    ]
+    if odd:
+        yield notice("other_channels", f"Some files are named as other channels. Check them: {some(odd)}.")
 
 
 def _keys_in_order(
@@ -42,12 +100,14 @@ def _keys_in_order(
         keys |= dict.fromkeys(places, key)
         names[key] = name
     if lacking := [name for place, name in enumerate(channels) if place not in keys]:
-        raise UsageError(f"The dataset has the channels {some(channels, 20)}. Give {some(lacking, 20)} too.")
+        raise UsageError(
+            f"The dataset has the channels {some(channels, 20)}. Give {some(lacking, 20)} too. {_ONE_EACH}"
+        )
     return [(key, names[key]) for key in dict.fromkeys(keys[place] for place in sorted(keys))]
 
 
 def _channels_of(key: Any, channels: Sequence[str], recipe: Recipe) -> tuple[str, list[int]]:
-    if type(key) is int and 0 <= key < len(channels):
+    if is_whole(key) and 0 <= key < len(channels):
         return channels[key], [key]
     wanted, names = folded(str(key)), [folded(name) for name in channels]
     if names.count(wanted) > 1:
@@ -61,10 +121,10 @@ def _channels_of(key: Any, channels: Sequence[str], recipe: Recipe) -> tuple[str
     raise UsageError(f"{key!r} is no channel of the dataset, which has {some(channels, 20)}.{hint}")
 
 
-def _image(name: str, value: Any) -> tuple[str, Role | Missing]:
+def _image(name: str, value: Any) -> Role | Missing:
     if isinstance(value, tuple | list) and len(value) == 2 and not isinstance(value[0], str | os.PathLike):
         source = ArraySource.of(f"the array of {name}", *value)
-        return name, Role(name, [ScanFile("", "", source, folder_stem=f"scan-{source.file.version}")])
+        return Role(name, [ScanFile("", "", source, folder_stem=f"scan-{source.file.version}")])
     if not isinstance(value, str | os.PathLike):
         raise UsageError(f"The channel {name} is a {type(value).__name__}. Give a path, or (array, affine).")
     # Only its folder is resolved: a link is named for its format, and what it points at need not be.
@@ -73,7 +133,7 @@ def _image(name: str, value: Any) -> tuple[str, Role | Missing]:
     storage.check_utf8([path])
     cause = "There is neither a scan nor a folder of DICOM files at this path."
     scans = scan_at(path)
-    return name, Role(name, scans) if scans else Missing(path, cause, "Check the path.")
+    return Role(name, scans) if scans else Missing(path, cause, "Check the path.")
 
 
 def _case_id(scans: Sequence[ScanFile]) -> str:

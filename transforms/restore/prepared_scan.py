@@ -5,12 +5,19 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import xxhash
 from numpy.typing import ArrayLike, NDArray
 
+from voxelbeam import storage
 from voxelbeam.dataset.cases import affine_from, with_background
+from voxelbeam.errors import BadFile, UsageError
 from voxelbeam.geometry import Spacing
 from voxelbeam.manifest import CaseRow, Manifest, Notice
+from voxelbeam.transforms.case import Case
+from voxelbeam.transforms.formats.in_memory import ArraySource
 from voxelbeam.transforms.restore.writing import Labeller, LabelWriter, Path
+
+_HEADER_BYTES = 1 << 14  # A DICOM file's UID stands among its first elements.
 
 
 class PreparedScan:
@@ -25,10 +32,22 @@ class PreparedScan:
     """
 
     def __init__(
-        self, image: NDArray[np.float32], background: NDArray[np.float32], manifest: Manifest, row: CaseRow
+        self,
+        image: NDArray[np.float32],
+        background: NDArray[np.float32],
+        manifest: Manifest,
+        row: CaseRow,
+        case: Case,
     ) -> None:
-        assert row.grid and row.box
-        self._image, self._manifest, self._row = image, manifest, row
+        """`manifest` and `row` are those that a build of the `case` alone would write."""
+        assert row.grid and row.box and row.source
+        # A result's mark then tells it by its voxels: two patients' files may agree in name, size and time.
+        self._manifest = manifest.model_copy(update={"fingerprint": f"{row.digest} {row.source.grid}"})
+        arrays = {source.file.path for source in case.images if isinstance(source, ArraySource)}
+        self._row = row.model_copy(update={"files": tuple(path for path in row.files if path not in arrays)})
+        slices = [source.file.path for source in case.images if source.format == "dicom"]
+        slices += row.source.header.get("first_slice", [])[:1]
+        self._image, self._headers = image, {path: _header_digest(path) for path in slices}
         self.case_id, self.background = row.case_id, background
         self.spacing: Spacing | None = row.grid.spacing
         self.affine = affine_from(row.grid.affine, row.box.start)
@@ -79,11 +98,19 @@ class PreparedScan:
         Raises:
             DataError: The prediction does not suit this scan, or its file cannot or may not be written.
         """
+        if name is not None and not str(name).strip():
+            raise UsageError("The name is empty. Give one, or leave it out.")
         row = self._row if name is None else self._row.model_copy(update={"case_id": str(name)})
         # Every patient's scan may be called ct.nii.gz, so another scan's result is no stale one of this.
         writer = LabelWriter(
             Labeller(self._manifest, [row], regions), to, format, overwrite, segments, keeps_others=True
         )
+        for file, digest in self._headers.items() if writer.refers_to_images else ():
+            if _header_digest(file) != digest:
+                cause = "It is gone or replaced since the scan was read, so the result would not refer to that scan."
+                raise BadFile(
+                    file, cause, "Keep a study's files until its result is saved, or choose nifti or nrrd."
+                )
         path = writer.write(row, prediction, self.case_id)
         for warning in (*writer.segment_warnings(), *writer.file_warnings()):
             warnings.warn(warning, stacklevel=2)
@@ -91,3 +118,8 @@ class PreparedScan:
 
     def __repr__(self) -> str:
         return f"<scan {self.case_id} of the shape {self._image.shape}>"
+
+
+def _header_digest(path: str) -> str | None:
+    file = storage.stat(path)
+    return xxhash.xxh3_64_hexdigest(storage.read_range(file, 0, _HEADER_BYTES)) if file else None

@@ -12,7 +12,7 @@ from voxelbeam import storage
 from voxelbeam.errors import BadFile, UsageError, nearest, plural, some
 from voxelbeam.manifest import CaseRow, Manifest
 from voxelbeam.recipe import MAX_CLASS
-from voxelbeam.transforms.formats import FORMATS, WRITERS
+from voxelbeam.transforms.formats import FORMATS, WRITERS, dicom
 from voxelbeam.transforms.formats.nifti_header import is_refused_by_itk, label_header
 from voxelbeam.transforms.formats.segments import Segments, read_segments
 from voxelbeam.transforms.formats.writer import RestoredLabel, Writer, dataset_key
@@ -74,6 +74,11 @@ class LabelWriter:
         self._leading_channel = next((n for n, name in enumerate(self._channels) if name.lower() == align), 0)
         self._kept: dict[str, Any] = {}
         self._sheared: list[str] = []
+
+    @property
+    def refers_to_images(self) -> bool:
+        """Whether it reads the cases' DICOM files again."""
+        return self._writer in (dicom.FORMAT.writer, *dicom.FORMAT.other_writers)
 
     def segment_warnings(self) -> list[str]:
         return self._segments.warnings(self._writer.segment_keys if self._writer else ())

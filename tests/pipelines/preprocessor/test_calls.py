@@ -1,4 +1,5 @@
 import gc
+import os
 import pickle
 import shutil
 import subprocess
@@ -15,8 +16,9 @@ from PIL import Image
 import voxelbeam
 from tests import dicom_files
 from tests.released.catalogue import HERE
-from tests.scans import LPS, MODALITIES, brain, built, save, write_brains, write_case
+from tests.scans import LPS, MODALITIES, brain, built, save, write_brains
 from tests.tiled import assert_same_bits
+from tests.transforms.scan.cases import write_task
 from voxelbeam import DataError, Preprocessor, Recipe, UsageError
 
 pytestmark = pytest.mark.usefixtures("without_beam")
@@ -169,10 +171,50 @@ def test_from_a_study_to_the_clinic(tmp_path, out, format):
         scan.save(np.zeros(scan.image.shape[:3]), tmp_path / "outgoing", format)
 
 
+@pytest.mark.parametrize("format", ["dicom-seg", "rtstruct"])
+def test_a_result_never_refers_to_the_next_patient_in_an_inbox(tmp_path, format):
+    preprocessor = Preprocessor(HERE / "datasets/rtstruct")
+    dicom_files.write(tmp_path / "inbox", dicom_files.series(dicom_files.voxels_of(1), subject="P1"))
+    scan = preprocessor(tmp_path / "inbox")
+    dicom_files.write(tmp_path / "inbox", dicom_files.series(dicom_files.voxels_of(2), subject="P2"))
+    with pytest.raises(DataError, match="gone or replaced since the scan was read"):
+        scan.save(np.ones(scan.image.shape[:3]), tmp_path / "outgoing", format)
+    shutil.rmtree(tmp_path / "inbox")
+    assert scan.save(np.ones(scan.image.shape[:3]), tmp_path / "outgoing").endswith(".nii.gz")
+
+
+def test_swapped_channels_are_noticed(tmp_path):
+    study = HERE / "sources/pet-later/P9"
+    with pytest.raises(UsageError, match="Its channel CT would take volumes of the Modality PT"):
+        Preprocessor(HERE / "datasets/pet")({"CT": study / "pt", "PT": study / "ct"})
+    files = [save(tmp_path / f"p_{role}.nii", brain(9)[role]) for role in MODALITIES]
+    preprocessor = Preprocessor(HERE / "datasets/volumes")
+    for order, warned in (((0, 1, 2, 3), []), ((0, 3, 2, 1), ["p_t2.nii as t1, p_t1.nii as t2."])):
+        scan = preprocessor({name: files[place] for name, place in zip(MODALITIES, order, strict=True)})
+        assert [one.message.split(": ")[1] for one in scan.warnings if one.kind == "other_channels"] == warned
+    scan = preprocessor(arrays() | {"t1": arrays()["t2"]})
+    assert "The channels t1, t2 are given the same scan." in map(str, scan.warnings)
+
+
+def test_a_tasks_own_files_need_no_names(source, out, tmp_path):
+    channels = [brain(1)[role] for role in ("t1", "t2")]
+    write_task(source, {"a": (*(one.T for one in channels), np.ones((8, 10, 12), np.uint8))}, ("T2", "ADC"))
+    built(source, out)
+    whole = save(tmp_path / "a.nii.gz", np.stack(channels, -1))
+    for given in (whole, source / "imagesTr", sorted((source / "imagesTr").iterdir())):
+        np.testing.assert_array_equal(
+            Preprocessor(out)(given).image,
+            Preprocessor(out)(dict(enumerate(zip(channels, [LPS] * 2, strict=True)))).image,
+        )
+    with pytest.raises(UsageError, match="A file that holds them all is a source by itself"):
+        Preprocessor(out)({"T2": whole})
+
+
 def test_another_patients_result_is_kept(preprocessor, tmp_path):
     scans = []
     for seed in (8, 9):
-        write_case(tmp_path / f"patient{seed}", "scan", brain(seed))
+        for role, voxels in brain(seed).items():  # As alike as files from an archive without dates are.
+            os.utime(save(tmp_path / f"patient{seed}/scan/scan_{role}.nii", voxels), (0, 0))
         scans.append(preprocessor(tmp_path / f"patient{seed}/scan"))
     first, second = (np.ones(scan.image.shape[:3], int) for scan in scans)
     scans[0].save(0 * first, to=tmp_path / "results")
@@ -183,6 +225,7 @@ def test_another_patients_result_is_kept(preprocessor, tmp_path):
     assert scans[1].save(second, to=path.parent, name="../other").endswith("/results/%2E%2E%2Fother.nii.gz")
     assert path.read_bytes() == written
     assert scans[1].save(second, to=path.parent, overwrite=True) == str(path) and path.read_bytes() != written
+    (tmp_path / "patient9/scan/scan_seg.nii.gz").write_bytes(b"somebody's work")
     with pytest.raises(DataError, match="among the dataset's source files"):
         scans[1].save(second, to=tmp_path / "patient9/scan", name="scan_seg", overwrite=True)
     with pytest.raises(DataError, match="Reverse its three axes"):
