@@ -1,6 +1,7 @@
 """Write the stored cases, with their sources' values, as nnU-Net's raw folder. Run it again to finish that."""
 
 import argparse
+import re
 import sys
 
 from voxelbeam.errors import plural
@@ -30,6 +31,8 @@ def run(arguments: argparse.Namespace) -> int:
         print(
             f"Deleted {plural(result.removed, 'file')} of an earlier export, which the dataset no longer has."
         )
+    if not re.search(r"Dataset\d{3}_[^/]+/*$", arguments.to):
+        print("nnU-Net finds it only in nnUNet_raw, under a name such as Dataset501_Organs.")
     for warning in result.warnings:
         print(f"Warning: {warning}", file=sys.stderr)
     return 0

@@ -9,10 +9,10 @@ import numpy as np
 
 from voxelbeam import storage
 from voxelbeam.dataset.selection import Path, Selection
-from voxelbeam.errors import UsageError, plural, some
+from voxelbeam.errors import BadFile, UsageError, plural, some
 from voxelbeam.manifest import CaseRow, Manifest, dataset_folder, read_cases
 from voxelbeam.transforms.export import nnunet
-from voxelbeam.transforms.export.folder import COMMAND, ExportFolder
+from voxelbeam.transforms.export.folder import COMMAND, OWN_FOLDER, ExportFolder
 from voxelbeam.transforms.export.values import losses, source_arrays
 from voxelbeam.transforms.formats.nifti import marked_nifti
 from voxelbeam.transforms.formats.writer import dataset_key, mark_of
@@ -42,19 +42,25 @@ def export(out: Path, to: Path, advance: Callable[[int, int], None] = lambda don
     rows = {row.case_id: row for row in read_cases(dataset, manifest)}
     names, listed = nnunet.case_names(rows), list(rows.values())
     files = {case_id: nnunet.file_names(row, names[case_id]) for case_id, row in rows.items()}
-    scans = {name for own in files.values() for name in own}
-    texts = nnunet.texts(manifest, listed, names)
-    folder = ExportFolder(storage.resolve(os.fspath(to)), dataset, manifest.fingerprint, scans, texts)
+    keys = {name: _key(row, manifest) for case_id, row in rows.items() for name in files[case_id]}
+    root = storage.resolve(os.fspath(to))
+    inside = tuple(storage.join(root, name, "") for name in nnunet.FOLDERS)
+    if source := next((path for row in listed for path in row.files if path.startswith(inside)), None):
+        raise BadFile(root, f"It holds the dataset's own sources, such as {source}.", OWN_FOLDER)
+    folder = ExportFolder(root, dataset, manifest.fingerprint, keys, nnunet.texts(manifest, listed, names))
 
-    keys = {case_id: _key(row, manifest) for case_id, row in rows.items()}
-    lacking = [
-        entry
-        for entry in selection.cases
-        if not all(folder.has(name, keys[entry.case_id]) for name in files[entry.case_id])
-    ]
+    warnings = [*losses(manifest, listed), *_warnings(manifest, listed)]
+    if folder.changes(nnunet.SPLITS):
+        warnings.append(
+            f"The folds have changed. Delete nnU-Net's copy of {nnunet.SPLITS} in nnUNet_preprocessed."
+        )
+    lacking = [entry for entry in selection.cases if not all(map(folder.has, files[entry.case_id]))]
     removed = folder.begin(has_scans_to_write=bool(lacking))
     for done, (row, arrays) in enumerate(source_arrays(selection, lacking, rows), start=1):
-        grid, mark = nnunet.stored_grid(row, manifest), functools.partial(mark_of, COMMAND, keys[row.case_id])
+        grid, mark = (
+            nnunet.stored_grid(row, manifest),
+            functools.partial(mark_of, COMMAND, _key(row, manifest)),
+        )
         for name, voxels in zip(files[row.case_id], arrays, strict=True):
             voxels = _with_ignore_value(voxels, manifest) if name.startswith("labels") else voxels
             folder.write(name, marked_nifti(voxels, grid, {}, mark))
@@ -62,7 +68,6 @@ def export(out: Path, to: Path, advance: Callable[[int, int], None] = lambda don
         advance(done, len(lacking))
     folder.finish()
     training = sum(map(nnunet.is_for_training, listed))
-    warnings = [*losses(manifest, listed), *_warnings(listed)]
     return Exported(training, len(rows) - training, len(lacking), removed, warnings)
 
 
@@ -77,7 +82,7 @@ def _with_ignore_value(label: Array, manifest: Manifest) -> Array:
     return label if ignored is None else np.minimum(label, ignored, out=label)
 
 
-def _warnings(rows: Sequence[CaseRow]) -> Iterator[str]:
+def _warnings(manifest: Manifest, rows: Sequence[CaseRow]) -> Iterator[str]:
     def cases(ids: Sequence[str]) -> str:
         return f"{plural(len(ids), 'case')}: {some(ids)}"
 
@@ -88,6 +93,16 @@ def _warnings(rows: Sequence[CaseRow]) -> Iterator[str]:
         yield (
             f"The dataset has neither folds nor validation cases, so the one fold of {nnunet.SPLITS} holds out "
             "none. Train nnU-Net with the fold all, or build the dataset with --folds 5."
+        )
+    if unnamed := [one.name for one in manifest.channels if one.looks_like_ct and not one.ct]:
+        yield (
+            f"Some channels show Hounsfield units, and nnU-Net will not take them for a CT: {some(unnamed)}. If "
+            "they are one, build the dataset with --normalize ct for them."
+        )
+    if not splits and (sheared := nnunet.sheared_cases(manifest, rows)):
+        yield (
+            f"nnU-Net's usual reader refuses the shear of {cases(sheared)}. To predict on them, set "
+            "image_reader_writer to NibabelIO in the model's plans.json."
         )
     if unplaced := [row.case_id for row in rows if row.grid and not row.grid.affine]:
         yield f"NIfTI needs a spacing, so those that state none have 1 mm in the export. They are {cases(unplaced)}."

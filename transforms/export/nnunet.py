@@ -73,6 +73,24 @@ def ignore_value(manifest: Manifest) -> int | None:
     return None if manifest.ignore_index is None else len(manifest.labels)
 
 
+def class_values(manifest: Manifest) -> dict[str, int]:
+    """By name. nnU-Net gives two names a meaning, and needs each only once."""
+    labels = {"background": 0}
+    for label in manifest.labels[1:]:
+        name = label.name.strip()
+        while name.lower() in ("", "ignore", *map(str.lower, labels)):
+            name = f"{name} ({label.index})".strip()
+        labels[name] = label.index
+    if ignored := ignore_value(manifest):
+        labels["ignore"] = ignored
+    return labels
+
+
+def sheared_cases(manifest: Manifest, rows: Iterable[CaseRow]) -> list[str]:
+    headers = ((row, label_header(stored_grid(row, manifest), {}, np.dtype(np.uint8))) for row in rows)
+    return [row.case_id for row, header in headers if is_refused_by_itk(header)]
+
+
 def texts(manifest: Manifest, rows: Sequence[CaseRow], names: Mapping[str, str]) -> dict[str, bytes]:
     """The files beside the folders. The description comes last, as without it nnU-Net sees no dataset."""
     return {
@@ -83,24 +101,14 @@ def texts(manifest: Manifest, rows: Sequence[CaseRow], names: Mapping[str, str])
 
 
 def _description(manifest: Manifest, rows: Sequence[CaseRow]) -> dict[str, object]:
-    labels = {"background": 0}
-    for label in manifest.labels[1:]:
-        name = label.name.strip()
-        while name.lower() in ("", "ignore", *map(str.lower, labels)):
-            name = f"{name} ({label.index})".strip()
-        labels[name] = label.index
-    if ignored := ignore_value(manifest):
-        labels["ignore"] = ignored
     description: dict[str, object] = {
         # By this name alone does nnU-Net normalise a channel as a CT.
         "channel_names": {n: "CT" if one.ct else one.name for n, one in enumerate(manifest.channels)},
-        "labels": labels,
+        "labels": class_values(manifest),
         "numTraining": sum(map(is_for_training, rows)),
         "file_ending": SUFFIX,
     }
-    if any(
-        is_refused_by_itk(label_header(stored_grid(row, manifest), {}, np.dtype(np.uint8))) for row in rows
-    ):
+    if sheared_cases(manifest, rows):
         description["overwrite_image_reader_writer"] = "NibabelIO"
     return description
 

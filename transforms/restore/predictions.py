@@ -1,5 +1,6 @@
 """Predictions as they arrive: finding the files, reading them without pickles, and checking the arrays."""
 
+import posixpath
 import unicodedata
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
@@ -14,8 +15,9 @@ from voxelbeam.errors import BadFile, plural
 from voxelbeam.geometry import Shape, shape_text
 from voxelbeam.manifest import CaseRow, Manifest
 from voxelbeam.recipe import MAX_CLASS, Recipe
+from voxelbeam.text import read_json
 from voxelbeam.transforms.case import Source
-from voxelbeam.transforms.export.nnunet import ignore_value, stored_grid
+from voxelbeam.transforms.export.nnunet import DESCRIPTION, class_values, ignore_value, stored_grid
 from voxelbeam.transforms.formats import open_scan, split_suffix
 from voxelbeam.transforms.formats.scan import decoding
 from voxelbeam.transforms.formats.writer import Mark
@@ -57,6 +59,13 @@ def find_files(path: str) -> list[storage.Entry]:
     return sorted(files, key=lambda file: file.path)
 
 
+def chosen_among(files: Sequence[storage.Entry], path: str) -> list[storage.Entry]:
+    """Of the files below `path`: the arrays, or else its own label files. Others may be results, or other versions."""
+    root = storage.resolve(path)
+    own = [file for file in files if posixpath.dirname(file.path) == root]
+    return [file for file in files if is_npy(file.path)] or own or list(files)
+
+
 def case_of_file(path: str, cases: Mapping[str, str]) -> str:
     """The case whose file stem is the longest tail of `path`, as an id may hold slashes; else the bare name."""
     if not (suffix := _suffix(path)):
@@ -74,6 +83,7 @@ def load_label(file: storage.Entry, row: CaseRow, manifest: Manifest) -> Array:
     if Mark.of(file, "restore"):
         cause = "restore wrote it, so it has the source's grid and values already."
         raise BadFile(file.path, cause, "Give the prediction that it was made from.")
+    _check_numbering(file.path, manifest)
     with ExitStack() as files:
         scan = open_scan(Source(file, named[2].name), files, Recipe())
         if scan.structures:
@@ -91,6 +101,25 @@ def load_label(file: storage.Entry, row: CaseRow, manifest: Manifest) -> Array:
     if manifest.ignore_index is not None and (ignored := label == ignore_value(manifest)).any():
         return np.where(ignored, np.uint16(manifest.ignore_index), label)
     return label
+
+
+def _check_numbering(path: str, manifest: Manifest) -> None:
+    """nnU-Net leaves its dataset.json and plans beside its predictions, and two folders above those of a validation."""
+    beside = posixpath.dirname(path)
+    model = posixpath.dirname(posixpath.dirname(beside))
+    is_of_a_fold = posixpath.basename(posixpath.dirname(beside)).startswith("fold_")
+    if not storage.stat(description := storage.join(model if is_of_a_fold else beside, DESCRIPTION)):
+        return
+    document = read_json(description)
+    theirs = document.get("labels") if isinstance(document, dict) else None
+    if not isinstance(theirs, dict):
+        return
+    for name, value in class_values(manifest).items():
+        if isinstance(other := theirs.get(name), int) and other != value:
+            cause = f"By {description}, {name} is its class {other}, and in this dataset it is {value}."
+            raise BadFile(
+                path, cause, "Restore it with the dataset that was exported, or one that is fitted from that."
+            )
 
 
 def load(file: storage.Entry) -> Array:

@@ -12,6 +12,7 @@ from voxelbeam.manifest import CaseRow, Manifest, dataset_folder, read_cases
 from voxelbeam.transforms.export.nnunet import case_names
 from voxelbeam.transforms.restore.predictions import (
     case_of_file,
+    chosen_among,
     composed,
     file_stem,
     find_files,
@@ -125,9 +126,9 @@ class _Restorer:
         files = []
         with self._noting_failure(path):
             files = find_files(path)
-        if arrays := [file for file in files if is_npy(file.path)]:  # The others may be results, or scans.
-            self._passed_over += [file.path for file in files if not is_npy(file.path)]
-        for file in arrays or files:
+        chosen = chosen_among(files, path) if files else []
+        self._passed_over += sorted({file.path for file in files} - {file.path for file in chosen})
+        for file in chosen:
             written = []
             with self._noting_failure(file.path):
                 row = self._row(case_of_file(file.path, self._stems), file.path)
@@ -152,8 +153,8 @@ class _Restorer:
         lacking = self._rows.keys() - self.restored.keys()
         unread = [path for path, case_id in cases.items() if case_id in lacking]
         message = (
-            f"Beside .npy files no label file is read, so some cases have no result: {some(unread)}. "
-            "If those are predictions, name them, or give them a folder of their own."
+            f"Label files beside .npy files, or in a folder below others, are not read. So some cases have no "
+            f"result: {some(unread)}. If those are predictions, name them, or give them a folder of their own."
         )
         return [message] * bool(unread) + self._writer.file_warnings()
 

@@ -174,8 +174,8 @@ def test_a_shear_gets_a_reader_that_takes_it_and_no_labels_make_test_cases(sourc
     tilted = LPS + np.outer([0, 0.3, 0, 0], [0, 0, 1, 0])
     save(source / "a.nii.gz", np.arange(1, 25, dtype=np.int16).reshape(2, 3, 4), tilted)
     built(source, out, truth="none")
-    (warning,) = export(out, to).warnings
-    assert "imagesTs has 1 case: a" in warning
+    unlabelled, sheared = export(out, to).warnings
+    assert "imagesTs has 1 case: a" in unlabelled and "NibabelIO in the model's plans.json" in sheared
     assert json.loads((to / "dataset.json").read_text())["overwrite_image_reader_writer"] == "NibabelIO"
     np.testing.assert_allclose(nibabel.load(to / "imagesTs/a_0000.nii.gz").affine, tilted, atol=1e-7)
     with pytest.raises(UsageError, match="holds pictures"):
@@ -221,7 +221,8 @@ def test_it_follows_its_dataset_and_mends_its_own_files(brains, source, to, tmp_
     short.write_bytes(whole[:-9])
     write_brains(tmp_path / "more", 4)
     built(tmp_path / "more/case3", brains, append=True)
-    assert export(brains, to).written == 2 and short.read_bytes() == whole
+    result = export(brains, to)
+    assert result.written == 2 and short.read_bytes() == whole and "folds have changed" in result.warnings[0]
 
     (tmp_path / "splits.csv").write_text("case,split\ncase0,test\ncase1,validation\ncase2,train")
     built(source, brains, modalities="t2", splits=tmp_path / "splits.csv", overwrite=True)
@@ -250,6 +251,28 @@ def test_it_replaces_no_file_that_it_did_not_write(brains, to, name, has_exporte
     (to / name).unlink()
     export(brains, to)
     assert corrected.exists()
+
+
+def test_it_keeps_what_was_moved_in_from_another_export_and_its_own_sources(brains, source, to, tmp_path):
+    export(brains, to)
+    built(source / "case1", tmp_path / "fitted", fit_from=brains)
+    export(tmp_path / "fitted", tmp_path / "new")
+    shutil.move(tmp_path / "new/imagesTs", to)
+    before = contents(to)
+    with pytest.raises(DataError, match=r"did not write.*imagesTs/case1_0000"):
+        export(brains, to)
+    built(to, brains, spacing=(2, 2, 2), overwrite=True, skip_bad=True)
+    with pytest.raises(DataError, match="the dataset's own sources"):
+        export(brains, to)
+    assert contents(to) == before
+
+
+def test_what_nnunet_would_get_wrong_is_named(source, out, to):
+    voxels = np.int16([-1000, 0, 100, 40] * 6).reshape(2, 3, 4)
+    write_task(source, {name: (voxels + n, np.ones((2, 3, 4), np.uint8)) for n, name in enumerate("ab")})
+    built(source, out, mean=100, std=50, zero_background=True, validation=0.5)
+    zeroed, unnamed = export(out, to).warnings
+    assert "values such as 100 as 0" in zeroed and "--records tiles" in zeroed and "for a CT: T1" in unnamed
 
 
 def test_another_datasets_export_and_a_damaged_shard(brains, source, to, tmp_path):

@@ -1,5 +1,6 @@
 """Predictions that are label files on the stored grid, as nnU-Net writes them for an export."""
 
+import json
 import shutil
 
 import nibabel
@@ -61,6 +62,25 @@ def test_beside_arrays_they_are_named_and_not_read(exported, out, tmp_path):
     np.save(folder / "case0.npy", np.asanyarray(nibabel.load(folder / "case0.nii.gz").dataobj).T)
     with pytest.warns(UserWarning, match=r"no result: \S+case1\.nii\.gz\. If"):
         assert len(restore(out, folder, to=tmp_path / "restored")) == 1
+
+
+def test_other_versions_below_them_are_not_mixed_in(exported, out, tmp_path):
+    folder = shutil.copytree(tmp_path / "raw/labelsTr", tmp_path / "validation")
+    shutil.copytree(tmp_path / "raw/labelsTr", folder / "a_postprocessed")
+    for _ in range(2):
+        assert len(restore(out, folder, to=folder / "restored")) == 2
+
+
+@pytest.mark.parametrize("below", ["", "fold_0/validation"])
+def test_a_model_that_numbers_the_classes_otherwise_is_refused(exported, out, tmp_path, below):
+    folder = shutil.copytree(tmp_path / "raw/labelsTr", tmp_path / "model" / below)
+    description = json.loads((tmp_path / "raw/dataset.json").read_text())
+    (tmp_path / "model/dataset.json").write_text(json.dumps(description))
+    restore(out, folder, to=tmp_path / "restored")
+    description["labels"] = dict(zip(description["labels"], [0, 2, 1, 3], strict=True))
+    (tmp_path / "model/dataset.json").write_text(json.dumps(description))
+    with pytest.raises(DataError, match="is its class 2, and in this dataset it is 1"):
+        restore(out, folder, to=tmp_path / "restored")
 
 
 @pytest.mark.parametrize("format", ["dicom-seg", "rtstruct"])
