@@ -39,7 +39,7 @@ class NiftiHeader:
     warnings: dict[str, str]
 
 
-@functools.lru_cache(maxsize=2048)  # nibabel takes longer over a header than a small scan takes to inflate.
+@functools.lru_cache(maxsize=64)  # nibabel takes longer over a header than a small scan takes to inflate.
 def parse_header(block: bytes, paired: bool) -> NiftiHeader:
     """Of a `.hdr` if `paired`. Raises whatever nibabel raises."""
     import nibabel

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from voxelbeam.geometry import Grid, Shape, Spacing, same_spacing, shape_text, triple
 from voxelbeam.manifest import CaseRow
-from voxelbeam.transforms.voxels.orientation import orient_grid
+from voxelbeam.transforms.voxels.orientation import orient_sides
 
 _HARMLESS_STRETCH = 1.1
 
@@ -23,12 +23,11 @@ class Scanned(NamedTuple):
     @classmethod
     def of(cls, row: CaseRow) -> "Scanned | None":
         """None for a case that states no spacing."""
-        if not (row.source and row.grid):
+        if not (row.source and row.grid and row.source.grid.spacing):
             return None
-        grid = orient_grid(row.source.grid, row.source.axes)
-        if not grid.spacing:
-            return None
-        return cls(grid.shape, grid.spacing, is_placeholder(row.source.grid, "no_affine" in row.warnings))
+        grid, axes = row.source.grid, row.source.axes
+        spacing = orient_sides(row.source.grid.spacing, axes)
+        return cls(orient_sides(grid.shape, axes), spacing, is_placeholder(grid, "no_affine" in row.warnings))
 
     @property
     def lengths(self) -> Spacing:

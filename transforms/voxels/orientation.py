@@ -3,13 +3,14 @@
 import functools
 import itertools
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from voxelbeam.geometry import Affine, Grid, Shape, triple
 from voxelbeam.transforms.voxels.arrays import SLAB_VOXELS, Array, is_own, slabs
 
+T = TypeVar("T")
 Axes = tuple[tuple[int, int], ...]
 """nibabel's orientation array: for each of i, j, k, the axis that it becomes, and -1 if it is flipped."""
 
@@ -54,7 +55,7 @@ def same_place(first: Grid, second: Grid) -> bool:
     return bool(np.abs(moved - corners).max() <= _ROUNDING_VOXELS)
 
 
-@functools.lru_cache(maxsize=256)
+@functools.lru_cache(maxsize=64)
 def code_of(affine: Affine | None) -> str:
     """Such as LPS: where i, j and k point."""
     return "".join(_orientations().aff2axcodes(np.array(affine))) if affine else ""
@@ -133,15 +134,19 @@ def _origins(axes: Axes) -> list[int]:
     return [2 - old for old in sorted(range(3), key=lambda old: -axes[old][0])]
 
 
-@functools.lru_cache(maxsize=2048)
+def orient_sides(sides: tuple[T, T, T], axes: Axes) -> tuple[T, T, T]:
+    """A shape or a spacing, after these swaps."""
+    return triple(sides[axis] for axis in _origins(axes))
+
+
+@functools.lru_cache(maxsize=64)
 def orient_grid(grid: Grid, axes: Axes) -> Grid:
     """The grid of what `orient` gives for a volume on `grid`."""
     if axes == UNCHANGED or grid.affine is None or grid.spacing is None:
         return grid
-    origins = _origins(axes)
     return Grid(
-        triple(grid.shape[axis] for axis in origins),
-        triple(grid.spacing[axis] for axis in origins),
+        orient_sides(grid.shape, axes),
+        orient_sides(grid.spacing, axes),
         as_affine(np.array(grid.affine) @ _orientations().inv_ornt_aff(np.array(axes), grid.shape[::-1])),
     )
 
