@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from voxelbeam.errors import BadFile, DataError, Fault, StorageError, UsageError, nearest, plural, some
 from voxelbeam.manifest import CaseRow, Manifest, dataset_folder, read_cases
 from voxelbeam.transforms.export.nnunet import case_names
+from voxelbeam.transforms.restore.label_files import load_label
 from voxelbeam.transforms.restore.predictions import (
     case_of_file,
     chosen_among,
@@ -18,7 +19,6 @@ from voxelbeam.transforms.restore.predictions import (
     find_files,
     is_npy,
     load,
-    load_label,
 )
 from voxelbeam.transforms.restore.writing import Labeller, LabelWriter, Path
 
