@@ -40,6 +40,7 @@ def main(arguments: Sequence[str] | None = None) -> list[str]:
     parser.add_argument("--patch", type=lambda text: tuple(map(int, text.split(","))), default=(32, 32, 32))
     parser.add_argument("--to", metavar="DIR", default="segmentations")
     parser.add_argument("--format", help="as for voxelbeam restore, such as dicom-seg or rtstruct")
+    parser.add_argument("--overwrite", action="store_true", help="also replace the results of other scans")
     options = parser.parse_args(arguments)
 
     preprocessor, model, files = voxelbeam.Preprocessor(options.dataset), load(options.model), []
@@ -47,7 +48,7 @@ def main(arguments: Sequence[str] | None = None) -> list[str]:
         for warning in scan.warnings:
             print(f"Warning: {warning}", file=sys.stderr)
         probabilities = voxelbeam.predict(model, scan.image, patch=options.patch, activation="softmax")
-        files.append(scan.save(probabilities, to=options.to, format=options.format))
+        files.append(scan.save(probabilities, options.to, options.format, overwrite=options.overwrite))
         print(files[-1])
     return files
 

@@ -72,8 +72,16 @@ def test_the_pytorch_example_learns_the_phantoms(folder):
 
     (earlier,) = (folder / "predictions").iterdir()
     scan = f"scans/{earlier.name.removesuffix('.nii.gz')}"
-    run(folder, ROOT / "examples/segment.py", "unet.pt", "voxelbeam-demo/dataset", scan, "--patch=16,16,16")
-    again = dice_by_class(folder / "segmentations", folder / "predictions")
+    run(
+        folder,
+        ROOT / "examples/segment.py",
+        "unet.pt",
+        "voxelbeam-demo/dataset",
+        scan,
+        "--patch=16,16,16",
+        "--to=new",
+    )
+    again = dice_by_class(folder / "new", folder / "predictions")
     assert min(min(scores) for scores in again.values()) > 0.99
 
 

@@ -61,7 +61,7 @@ class Destination:
             cause = f"{replacing}, which restore did not write, or which has been changed since."
             raise BadFile(place, cause, f"{_OWN_FOLDER} To replace the file, give --overwrite.")
         if self._keeps_others and not self._overwrite:
-            cause = f"{replacing}, which is the result for another scan."
+            cause = f"{replacing}, which is the result for another scan, or for a dataset's case."
             raise BadFile(
                 place, cause, "Give this one its own name= or to=. To replace the file, give overwrite=True."
             )
