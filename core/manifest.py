@@ -250,11 +250,8 @@ class Manifest(_Model):
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Manifest":
         """Read the manifest at `path`, or in that folder, local or `gs://`."""
-        file = (
-            storage.resolve(os.fspath(path))
-            if _is_manifest(path)
-            else storage.join(dataset_folder(path), MANIFEST)
-        )
+        resolved = storage.resolve(os.fspath(path))
+        file = resolved if _is_manifest(path) else storage.join(resolved, MANIFEST)
         found = storage.snapshot(file)
         if found is None:
             raise DataError(f"There is no dataset at {path}: {file} is missing. Run voxelbeam build first.")

@@ -78,10 +78,9 @@ def predict(
 
 
 def _predictions(slide: SlidingWindow, selection: Selection) -> Iterator[tuple[str, Floats]]:
-    for file in (
-        selection.files if can_map(selection) else ()
-    ):  # On a local disk, damage is cheap to find early.
-        file.check()
+    if can_map(selection):  # On a local disk, damage is cheap to find early.
+        for file in selection.files:
+            file.check()
     for entry, case in each_case(selection, selection.cases, with_labels=False):
         yield entry.case_id, slide(case.image, case.background)
         del case

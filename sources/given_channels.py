@@ -138,11 +138,11 @@ def _image(name: str, value: Any) -> Role | Missing:
 
 def _case_id(scans: Sequence[ScanFile]) -> str:
     """What the files' names begin with, or else their folder's name. Arrays are named by their digest."""
+    if arrays := [scan for scan in scans if isinstance(scan.source, ArraySource)]:
+        return arrays[0].stem
     stems = [match[1] if (match := CHANNEL_FILE.fullmatch(scan.stem)) else scan.stem for scan in scans]
     shared = os.path.commonprefix(stems)  # noqa: RUF071
     if any(stem != shared for stem in stems):  # Up to a whole word: t1 and t2 share none.
         shared = shared[: max(*map(shared.rfind, "_-. "), 0)]
-    if any(isinstance(scan.source, ArraySource) for scan in scans):
-        shared = next(scan.stem for scan in scans if isinstance(scan.source, ArraySource))
     folder = posixpath.basename(storage.common_folder(f"{scan.folder}/" for scan in scans))
     return unicodedata.normalize("NFC", shared or folder or "scan")

@@ -57,7 +57,6 @@ def with_monai(dataset: Path) -> There:
             is_label = prediction.ndim == 3
             given = case | {"label": MetaTensor(prediction[None] if is_label else prediction)}
             label = transforms.Invertd("label", steps, "image", nearest_interp=is_label)(given)["label"]
-            # NumPy's argmax along the first axis is several times as fast as PyTorch's.
             return np.asarray(label[0] if is_label else np.asarray(label).argmax(0)).astype(np.uint8)
 
         return case["image"].shape[1:], back

@@ -12,10 +12,10 @@ from voxelbeam.dataset.selection import Path, Selection
 from voxelbeam.errors import BadFile, UsageError, plural, some
 from voxelbeam.manifest import CaseRow, Manifest, dataset_folder, read_cases
 from voxelbeam.transforms.export import nnunet
-from voxelbeam.transforms.export.folder import COMMAND, OWN_FOLDER, ExportFolder
+from voxelbeam.transforms.export.folder import COMMAND, ExportFolder
 from voxelbeam.transforms.export.values import losses, source_arrays
 from voxelbeam.transforms.formats.nifti import marked_nifti
-from voxelbeam.transforms.formats.writer import dataset_key, mark_of
+from voxelbeam.transforms.formats.writer import OWN_FOLDER, dataset_key, mark_of
 from voxelbeam.transforms.voxels.arrays import Array
 
 _VERSION = 1
@@ -57,13 +57,12 @@ def export(out: Path, to: Path, advance: Callable[[int, int], None] = lambda don
     lacking = [entry for entry in selection.cases if not all(map(folder.has, files[entry.case_id]))]
     removed = folder.begin(has_scans_to_write=bool(lacking))
     for done, (row, arrays) in enumerate(source_arrays(selection, lacking, rows), start=1):
-        grid, mark = (
-            nnunet.stored_grid(row, manifest),
-            functools.partial(mark_of, COMMAND, _key(row, manifest)),
-        )
+        grid = nnunet.stored_grid(row, manifest)
         for name, voxels in zip(files[row.case_id], arrays, strict=True):
             voxels = _with_ignore_value(voxels, manifest) if name.startswith("labels") else voxels
-            folder.write(name, marked_nifti(voxels, grid, {}, mark))
+            folder.write(
+                name, marked_nifti(voxels, grid, {}, functools.partial(mark_of, COMMAND, keys[name]))
+            )
             del voxels
         advance(done, len(lacking))
     folder.finish()

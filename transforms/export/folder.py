@@ -12,11 +12,10 @@ from pydantic import BaseModel, ValidationError
 from voxelbeam import storage
 from voxelbeam.errors import BadFile, DataError, plural, some
 from voxelbeam.transforms.export.nnunet import DESCRIPTION, FOLDERS, SUFFIX
-from voxelbeam.transforms.formats.writer import Mark
+from voxelbeam.transforms.formats.writer import OWN_FOLDER, Mark, write_result
 
 COMMAND = "export"
 _LEDGER = ".voxelbeam-export.json"
-OWN_FOLDER = "Give --to a folder of its own."
 
 
 class _Ledger(BaseModel, defer_build=True):
@@ -79,9 +78,8 @@ class ExportFolder:
     def begin(self, has_scans_to_write: bool) -> int:
         """Clear away what an earlier export has left and this one lacks. Returns how many scans those were."""
         if has_scans_to_write or self._stale or self._held != self._texts:
-            storage.delete(
-                self._folder, [self._path(DESCRIPTION)]
-            )  # So that half an export is not taken for one.
+            # So that half an export is not taken for one.
+            storage.delete(self._folder, [self._path(DESCRIPTION)])
             self._held.pop(DESCRIPTION, None)
         storage.delete(self._folder, [*self._stale, *self._partial])
         ledger = self._ledger.model_dump_json().encode()
@@ -90,13 +88,7 @@ class ExportFolder:
         return len(self._stale)
 
     def write(self, name: str, data: bytes) -> None:
-        path = self._path(name)
-        if name in self._scans or name in self._held:
-            storage.write(path, data)
-        elif storage.create(path, [data]) != storage.Stored.of([data]) or not (
-            storage.is_remote(path) or storage.stat(path)
-        ):
-            raise BadFile(path, "Something else stands here now, and it is kept.", OWN_FOLDER)
+        write_result(self._path(name), data, replacing=name in self._scans or name in self._held)
 
     def finish(self) -> None:
         for name, data in self._texts.items():

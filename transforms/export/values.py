@@ -38,14 +38,14 @@ def source_arrays(
 def losses(manifest: Manifest, rows: Sequence[CaseRow]) -> Iterator[str]:
     """A warning for each way in which the records have lost the source's values."""
     remedy = "For the source's own values, build the dataset with --records tiles and --dtype float32."
-    clips = [(one.name, one.scaling.clip) for one in manifest.channels if manifest.kind != "tiles"]
-    if clipped := [f"{name} to {clip[0]:.6g} and {clip[1]:.6g}" for name, clip in clips if clip]:
-        yield f"The records are clipped, and so is the export: {some(clipped)}. {remedy}"
-    # Where zeros are kept, the shift is stored as 0 too. A fitted mean is hardly any voxel's value.
-    shifts = (own.scaling.shift for row in rows for own in _normalisers(manifest, row) if own.keep_zeros)
-    shift = next((one for one in shifts if one and one == float(np.float32(one))), 0)
-    if shift and manifest.kind != "tiles":
-        yield f"Under --zero-background the records and the export hold values such as {shift:.6g} as 0. {remedy}"
+    if manifest.kind != "tiles":
+        clips = [(one.name, one.scaling.clip) for one in manifest.channels]
+        if clipped := [f"{name} to {clip[0]:.6g} and {clip[1]:.6g}" for name, clip in clips if clip]:
+            yield f"The records are clipped, and so is the export: {some(clipped)}. {remedy}"
+        # Where zeros are kept, the shift is stored as 0 too. A fitted mean is hardly any voxel's value.
+        shifts = (own.scaling.shift for row in rows for own in _normalisers(manifest, row) if own.keep_zeros)
+        if shift := next((one for one in shifts if one and one == float(np.float32(one))), 0):
+            yield f"Under --zero-background the records and the export hold values such as {shift:.6g} as 0. {remedy}"
     # Tiles round only what they store as uint16.
     is_rounded = any(not row.tiles or "uint16" in row.tiles.types[: len(manifest.channels)] for row in rows)
     if manifest.dtype != "float32" and is_rounded:

@@ -30,12 +30,7 @@ FORMATS: dict[str, Format] = {
         in_memory.FORMAT,
     )
 }
-WRITERS: dict[str, Writer] = {
-    writer.name: writer
-    for format in FORMATS.values()
-    for writer in (format.writer, *format.other_writers)
-    if writer
-}
+WRITERS: dict[str, Writer] = {writer.name: writer for format in FORMATS.values() for writer in format.writers}
 _BY_SUFFIX = {suffix: format for format in FORMATS.values() for suffix in format.suffixes}
 _SIGNATURES = {
     ".nii": (344, b"n+1\0"),

@@ -175,7 +175,7 @@ FORMAT = Format(
     "hdf5",
     Hdf5Scan,
     (".h5", ".hdf5", ".hdf", ".im", ".seg"),
-    writer=Writer("hdf5", lambda label: ".h5" if "dataset" in label.header else ".seg", _encode),
+    writers=(Writer("hdf5", lambda label: ".h5" if "dataset" in label.header else ".seg", _encode),),
     parts=dataset_names,
     restored_as="hdf5",
 )

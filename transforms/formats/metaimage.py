@@ -166,6 +166,6 @@ FORMAT = Format(
     MetaImageScan,
     (".mha", ".mhd"),
     _companions,
-    writer=Writer("mha", ".mha", _encode),
+    writers=(Writer("mha", ".mha", _encode),),
     restored_as="mha",
 )

@@ -200,5 +200,5 @@ FORMAT = Format(
     NiftiScan,
     (".nii", ".nii.gz", ".hdr", ".hdr.gz", ".img", ".img.gz"),
     _companions,
-    writer=Writer("nifti", ".nii.gz", _encode),
+    writers=(Writer("nifti", ".nii.gz", _encode),),
 )

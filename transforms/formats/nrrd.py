@@ -223,6 +223,6 @@ FORMAT = Format(
     NrrdScan,
     (".nrrd", ".nhdr"),
     _companions,
-    writer=Writer("nrrd", lambda label: ".seg.nrrd" if label.has_structures else ".nrrd", _encode),
+    writers=(Writer("nrrd", lambda label: ".seg.nrrd" if label.has_structures else ".nrrd", _encode),),
     restored_as="nrrd",
 )

@@ -129,8 +129,7 @@ class Format:
     companions: Callable[[Entry, FindFile], tuple[Entry, ...]] = _no_companions
     """The other files that a file needs. Raises `BadFile` if one is missing."""
     has_structures: bool = False
-    writer: Writer | None = None
-    other_writers: tuple[Writer, ...] = ()
+    writers: tuple[Writer, ...] = ()
     restored_as: str = "nifti"
     """The name of the writer that `restore` takes for this format's cases, unless it is told another."""
     is_picture: bool = False

@@ -133,5 +133,5 @@ FORMAT = replace(
     scan=SegmentationScan,
     suffixes=(".seg.nrrd", ".seg.nhdr"),
     has_structures=True,
-    writer=None,
+    writers=(),
 )

@@ -12,11 +12,13 @@ from typing import Any, NamedTuple
 import xxhash
 
 from voxelbeam import storage
+from voxelbeam.errors import BadFile
 from voxelbeam.geometry import Grid
 from voxelbeam.transforms.formats.affines import unit_of
 from voxelbeam.transforms.formats.segments import Segments
 from voxelbeam.transforms.voxels.arrays import Array
 
+OWN_FOLDER = "Give --to a folder of its own."
 _START_BYTES = 256
 _MARK = re.compile(rb"voxelbeam (restore|export) ([0-9a-f]{16}) ([0-9]{1,19}) ([0-9a-f]{16})")
 
@@ -120,3 +122,13 @@ def marked_dataset(file: storage.Entry) -> str | None:
     """The key of the dataset that `restore` wrote the file for, or None if it did not write it as it is."""
     mark = Mark.of(file, "restore")
     return mark.key if mark and mark.is_true_of(file) else None
+
+
+def write_result(path: str, data: bytes, replacing: bool) -> None:
+    """Unless it is `replacing` a file that was checked, whatever stands at `path` by now is kept."""
+    if replacing:
+        storage.write(path, data)
+    elif storage.create(path, [data]) != storage.Stored.of([data]):
+        raise BadFile(path, "Something else wrote this file just now, and it is kept.", OWN_FOLDER)
+    elif not storage.is_remote(path) and not storage.stat(path):
+        raise BadFile(path, "A folder of this name stands in the way.", OWN_FOLDER)

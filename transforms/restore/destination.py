@@ -3,12 +3,11 @@
 from voxelbeam import storage
 from voxelbeam.errors import BadFile
 from voxelbeam.manifest import CaseRow
-from voxelbeam.transforms.formats.writer import marked_dataset
+from voxelbeam.transforms.formats.writer import OWN_FOLDER, marked_dataset, write_result
 from voxelbeam.transforms.restore.predictions import file_stem
 from voxelbeam.transforms.restore.sources import Sources
 
 _LONGEST_NAME_BYTES = 255
-_OWN_FOLDER = "Give --to a folder of its own."
 
 
 class Destination:
@@ -34,12 +33,7 @@ class Destination:
         return path, file is not None
 
     def write(self, path: str, data: bytes, replacing: bool) -> None:
-        if replacing:
-            storage.write(path, data)
-        elif storage.create(path, [data]) != storage.Stored.of([data]):
-            raise BadFile(path, "Something else wrote this file just now, and it is kept.", _OWN_FOLDER)
-        elif not storage.is_remote(path) and not storage.stat(path):
-            raise BadFile(path, "A folder of this name stands in the way.", _OWN_FOLDER)
+        write_result(path, data, replacing)
         self._written[path.casefold()] = path
 
     def _check_replaceable(self, file: storage.Entry, row: CaseRow, place: str) -> None:
@@ -50,16 +44,16 @@ class Destination:
             raise BadFile(place, cause, "Restore the two to different folders.")
         # Any file beside the sources counts: a label that the build left out is still somebody's work.
         if self._sources.surround(file.path):
-            raise BadFile(place, f"{replacing}, which lies among the dataset's source files.", _OWN_FOLDER)
+            raise BadFile(place, f"{replacing}, which lies among the dataset's source files.", OWN_FOLDER)
         dataset = marked_dataset(file) if file.version else None
         if dataset == self._dataset:  # It was written after the dataset, so it is none of its sources.
             return
         if source := self._sources.original_of(file, row, is_marked=dataset is not None):
             cause = f"{replacing}, which seems to be one of the dataset's source files, moved or copied from {source}."
-            raise BadFile(place, cause, f"{_OWN_FOLDER} Not even --overwrite replaces a source.")
+            raise BadFile(place, cause, f"{OWN_FOLDER} Not even --overwrite replaces a source.")
         if dataset is None and not self._overwrite:
             cause = f"{replacing}, which restore did not write, or which has been changed since."
-            raise BadFile(place, cause, f"{_OWN_FOLDER} To replace the file, give --overwrite.")
+            raise BadFile(place, cause, f"{OWN_FOLDER} To replace the file, give --overwrite.")
         if self._keeps_others and not self._overwrite:
             cause = f"{replacing}, which is the result for another scan, or for a dataset's case."
             raise BadFile(

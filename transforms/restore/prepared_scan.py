@@ -10,12 +10,13 @@ from numpy.typing import ArrayLike, NDArray
 
 from voxelbeam import storage
 from voxelbeam.dataset.cases import affine_from, with_background
+from voxelbeam.dataset.selection import Path
 from voxelbeam.errors import BadFile, UsageError
 from voxelbeam.geometry import Spacing
 from voxelbeam.manifest import CaseRow, Manifest, Notice
 from voxelbeam.transforms.case import Case
 from voxelbeam.transforms.formats.in_memory import ArraySource
-from voxelbeam.transforms.restore.writing import Labeller, LabelWriter, Path
+from voxelbeam.transforms.restore.writing import Labeller, LabelWriter
 
 _HEADER_BYTES = 1 << 14  # A DICOM file's UID stands among its first elements.
 
@@ -47,7 +48,7 @@ class PreparedScan:
         self._row = row.model_copy(update={"files": tuple(path for path in row.files if path not in arrays)})
         slices = [source.file.path for source in case.images if source.format == "dicom"]
         slices += row.source.header.get("first_slice", [])[:1]
-        self._image, self._headers = image, {path: _header_digest(path) for path in slices}
+        self._image, self._headers = image, {path: _header_digest(path) for path in dict.fromkeys(slices)}
         self.case_id, self.background = row.case_id, background
         self.spacing: Spacing | None = row.grid.spacing
         self.affine = affine_from(row.grid.affine, row.box.start)

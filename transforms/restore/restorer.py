@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 from numpy.typing import ArrayLike
 
+from voxelbeam.dataset.selection import Path
 from voxelbeam.errors import BadFile, DataError, Fault, StorageError, UsageError, nearest, plural, some
 from voxelbeam.manifest import CaseRow, Manifest, dataset_folder, read_cases
 from voxelbeam.transforms.export.nnunet import case_names
@@ -20,7 +21,7 @@ from voxelbeam.transforms.restore.predictions import (
     is_npy,
     load,
 )
-from voxelbeam.transforms.restore.writing import Labeller, LabelWriter, Path
+from voxelbeam.transforms.restore.writing import Labeller, LabelWriter
 
 Predictions = Path | Mapping[str, ArrayLike] | Iterable[Path | tuple[str, ArrayLike]]
 _MOST_HINTS = 20

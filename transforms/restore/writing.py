@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from voxelbeam import storage
+from voxelbeam.dataset.selection import Path
 from voxelbeam.errors import BadFile, UsageError, nearest, plural, some
 from voxelbeam.manifest import CaseRow, Manifest
 from voxelbeam.recipe import MAX_CLASS
@@ -22,8 +23,6 @@ from voxelbeam.transforms.restore.predictions import check
 from voxelbeam.transforms.restore.sources import Sources
 from voxelbeam.transforms.scan.inverse import undo
 from voxelbeam.transforms.voxels.arrays import Array
-
-Path = str | os.PathLike[str]
 
 
 class Labeller:
@@ -78,7 +77,7 @@ class LabelWriter:
     @property
     def refers_to_images(self) -> bool:
         """Whether it reads the cases' DICOM files again."""
-        return self._writer in (dicom.FORMAT.writer, *dicom.FORMAT.other_writers)
+        return self._writer in dicom.FORMAT.writers
 
     def segment_warnings(self) -> list[str]:
         return self._segments.warnings(self._writer.segment_keys if self._writer else ())

@@ -66,9 +66,8 @@ def axes_between(start: str, end: str) -> Axes:
     """From one code, such as RAS, to another. An empty code changes nothing."""
     if not start or not end:
         return UNCHANGED
-    change = _orientations().ornt_transform(
-        _orientations().axcodes2ornt(start), _orientations().axcodes2ornt(end)
-    )
+    orientations = _orientations()
+    change = orientations.ornt_transform(orientations.axcodes2ornt(start), orientations.axcodes2ornt(end))
     return tuple((int(axis), int(direction)) for axis, direction in change)
 
 

@@ -47,6 +47,8 @@ FORMAT = Format(
     _open,
     SUFFIXES,
     has_structures=True,
-    writer=Writer("dicom-seg", ".dcm", _encode_seg, KEYS),
-    other_writers=(Writer("rtstruct", ".rtstruct.dcm", _encode_rtstruct, RTSTRUCT_KEYS),),
+    writers=(
+        Writer("dicom-seg", ".dcm", _encode_seg, KEYS),
+        Writer("rtstruct", ".rtstruct.dcm", _encode_rtstruct, RTSTRUCT_KEYS),
+    ),
 )

@@ -40,9 +40,8 @@ _SERIES_NUMBER = 9901
 _STUDY_CLASS = "1.2.840.10008.3.1.2.3.1"  # A study has no SOP class. By custom, this retired one stands in.
 _OWN_KEYWORDS = {"ContentLabel": "StructureSetLabel", "ContentDescription": "StructureSetDescription"}
 _LONGEST_DESCRIPTION_BYTES = 1024
-_POINT = (
-    b"%.10g\\%.10g\\%.10g"  # With its sign and an exponent, each still fits a decimal string's 16 characters.
-)
+# With its sign and an exponent, each still fits a decimal string's 16 characters.
+_POINT = b"%.10g\\%.10g\\%.10g"
 _ITEM = 0xFFFEE000
 _TYPE, _COUNT, _DATA = (
     tag_for_keyword(keyword) or 0

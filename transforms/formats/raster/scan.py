@@ -141,7 +141,7 @@ PICTURE_FORMAT = Format(
     "raster",
     RasterScan,
     (".png", ".bmp", ".jpg", ".jpeg"),
-    writer=Writer("png", ".png", pictures.encode_png),
+    writers=(Writer("png", ".png", pictures.encode_png),),
     restored_as="png",
     is_picture=True,
 )
@@ -149,7 +149,7 @@ TIFF_FORMAT = Format(
     "tiff",
     RasterScan,
     (".tif", ".tiff"),
-    writer=Writer("tiff", ".tif", tiff.encode_tiff),
+    writers=(Writer("tiff", ".tif", tiff.encode_tiff),),
     restored_as="tiff",
     is_picture=True,
 )
