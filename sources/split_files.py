@@ -19,6 +19,11 @@ _SPLITS = {
 
 class _Fold(BaseModel, defer_build=True, coerce_numbers_to_str=True):
     val: list[str]
+
+
+class _OnlyFold(_Fold):
+    """As export writes it for a dataset without folds. Among several, the others' `val` cases train."""
+
     train: list[str] = []
 
 
@@ -59,19 +64,19 @@ def _table_pairs(path: str, folds: int | None) -> tuple[list[tuple[str, str]], l
 
 
 def _fold_pairs(path: str, folds: int | None) -> list[tuple[str, str]]:
+    document = read_json(path)
     try:
-        listed = TypeAdapter(list[_Fold]).validate_python(read_json(path))
+        listed = TypeAdapter(list[_Fold]).validate_python(document)
+        only = _OnlyFold.model_validate(document[0]) if len(listed) == 1 else None
     except ValidationError:
         cause = 'It is not a list of folds, each with its "val" cases.'
         raise BadFile(path, cause, "Give nnU-Net's splits_final.json, or a case,split table.") from None
-    if len(listed) == 1:  # As export writes it for a dataset without folds.
+    if only:
         if folds:
             raise UsageError(
                 f"{path} has one fold, which is a train and a validation split. Leave out --folds."
             )
-        return [(name, "train") for name in listed[0].train] + [
-            (name, "validation") for name in listed[0].val
-        ]
+        return [(name, "train") for name in only.train] + [(name, "validation") for name in only.val]
     if len(listed) != folds:
         raise UsageError(f"{path} has {len(listed)} folds. Give --folds {len(listed)} with it.")
     return [(case_id, f"fold{number}") for number, fold in enumerate(listed) for case_id in fold.val]

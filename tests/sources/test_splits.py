@@ -119,6 +119,24 @@ def test_nnunets_folds(source, tmp_path, out):
         built(source, tmp_path / "other", splits=file, folds=2)
 
 
+def test_only_a_single_fold_is_asked_for_its_train_cases(source, tmp_path, out):
+    write_brains(source, 2)
+    file = tmp_path / "splits_final.json"
+    file.write_text(json.dumps([{"train": None, "val": ["case0"]}, {"train": "the rest", "val": ["case1"]}]))
+    built(source, out, splits=file, folds=2)
+    assert {n: row["split"] for n, row in rows_of(out).items()} == {"case0": "fold0", "case1": "fold1"}
+
+    file.write_text(json.dumps([{"train": ["case1"], "val": ["case0"]}]))
+    with pytest.raises(UsageError, match="Leave out --folds"):
+        built(source, one := tmp_path / "one", splits=file, folds=2)
+    built(source, one, splits=file)
+    assert {n: row["split"] for n, row in rows_of(one).items()} == {"case0": "validation", "case1": "train"}
+
+    file.write_text(json.dumps([{"train": "the rest", "val": ["case0"]}]))
+    with pytest.raises(DataError, match="not a list of folds"):
+        built(source, tmp_path / "refused", splits=file)
+
+
 def test_a_subject_in_two_splits_is_a_fault(source, tmp_path, out):
     write_brains(source, 2)
     (tmp_path / "splits.csv").write_text("case,split\ncase0,train\ncase1,val")
