@@ -2,6 +2,8 @@
 
 import sys
 from collections.abc import Sequence
+from importlib.util import find_spec
+from math import inf
 
 from voxelbeam.errors import plural, some
 from voxelbeam.geometry import shape_text
@@ -36,18 +38,21 @@ def describe(manifest: Manifest, *, estimated: bool = False) -> str:
         lines.append(_line("Box", f"{manifest.box or 'one for each case'}: {shape}{spacing}"))
         width = max(len(channel.name) for channel in manifest.channels)
         for index, channel in enumerate(manifest.channels):
-            lines.append(
-                _line("" if index else "Channels", f"{channel.name:{width}}  {_statistics(channel)}")
-            )
+            present = f"; in {plural(manifest.present[index], 'case')}" if manifest.present else ""
+            text = f"{channel.name:{width}}  {_statistics(channel)}{present}"
+            lines.append(_line("" if index else "Channels", text))
     lines += _taken_lines("Series", manifest.descriptions)
     if manifest.labels:
         classes = (f"{label.index} {label.name} ({label.voxels:,})" for label in manifest.labels)
         lines.append(_line("Classes", some(classes, 8)))
+    if counts := list(zip(manifest.labels, manifest.annotated, strict=False))[1:]:
+        known = (f"{label.name} in {plural(count, 'case')}" for label, count in counts)
+        lines.append(_line("Known", some(known, 8)))
     lines += _taken_lines("Taken", manifest.structures)
     if manifest.ignore_index is not None:
-        lines.append(
-            _line("Ignored", f"source value {manifest.recipe.resolved.get('ignore_label')}, with weight 0")
-        )
+        value = manifest.recipe.resolved.get("ignore_label")
+        ignored = "cases without a label" if value is None else f"source value {value}"
+        lines.append(_line("Ignored", f"{ignored}, with weight 0"))
     if manifest.targets:
         lines.append(_line("Targets", "; ".join(map(_target, manifest.targets))))
     for index, files in enumerate(manifest.left_out):
@@ -61,23 +66,38 @@ def describe(manifest: Manifest, *, estimated: bool = False) -> str:
 
 
 def loading_line(manifest: Manifest, out: str) -> str:
-    """The line of Python that loads this dataset."""
-    has_folds = "fold0" in manifest.splits
-    is_for_training = has_folds or "train" in manifest.splits
+    """The line of Python that loads this dataset: with TensorFlow if that is installed, and else as NumPy."""
+    folds = [name.removeprefix("fold") for name in manifest.splits if name.startswith("fold")]
+    is_for_training = bool(folds) or "train" in manifest.splits
     split = next(iter(manifest.splits))
-    choice = ", fold=0" if has_folds else "" if is_for_training else f", split={split!r}"
+    choice = f", fold={folds[0]}" if folds else "" if is_for_training else f", split={split!r}"
+    patch = _usual_patch(manifest)
+    if not find_spec("tensorflow"):
+        opened = f"import voxelbeam; dataset = voxelbeam.open({out!r})"
+        if manifest.kind == "images" or not is_for_training:
+            return _line("Load", f"{opened}; case = dataset[dataset.cases()[0]]")
+        return _line("Load", f"{opened}; batches = dataset.patches(patch={patch}{choice}).batches(2)")
     if manifest.kind == "images":
         crop = manifest.recipe.resolved.get("image_crop", 512)
         call = f"image_input({out!r}, batch_size=2{f', crop={crop, crop}' * (crop != 512)}{choice})()"
     elif is_for_training:
-        call = f"train_input({out!r}, batch_size=2, patch={_usual_patch(manifest)}{choice})()"
+        targets = ["annotated"] * bool(manifest.annotated) + ["present"] * bool(manifest.present)
+        targets += [
+            one.name
+            for one in manifest.targets
+            if one.name not in (*targets, "label" * bool(manifest.labels))
+        ]
+        choice += f", targets={targets}" * bool(targets)
+        call = f"train_input({out!r}, batch_size=2, patch={patch}{choice})()"
     else:  # Only the model's user knows the patch that it was trained on.
         call = f"predict(model, {out!r}, {split!r}, patch=training_patch)"
     return _line("Load", f"from voxelbeam import loaders; batches = loaders.{call}")
 
 
 def _usual_patch(manifest: Manifest) -> tuple[int, ...]:
-    patch = tuple(min(128, side) for side in manifest.shape[:3]) if manifest.shape else (32, 32, 32)
+    """A classifier sees whole scans, where they have one shape."""
+    longest = inf if manifest.targets and not manifest.labels else 128
+    patch = tuple(int(min(longest, side)) for side in manifest.shape[:3]) if manifest.shape else (32, 32, 32)
     return patch[1:] if manifest.kind == "slices" or patch[0] == 1 else patch
 
 
@@ -117,7 +137,7 @@ def _printable(name: str) -> str:
 
 
 def _target(target: Target) -> str:
-    values = some(target.words) if target.kind == "word" else "numbers"
+    values = "any of " * (target.kind == "words") + (some(target.words) or "numbers")
     missing = f", missing in {plural(target.missing, 'case')}" if target.missing else ""
     return f"{target.name} ({values}){missing}"
 

@@ -1,14 +1,15 @@
 """Boxes of voxels. Axes are always D, H, W."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
-from math import prod
+from dataclasses import dataclass, replace
+from math import hypot, prod
 from typing import Self, TypeVar
 
 T = TypeVar("T")
 Shape = tuple[int, int, int]
 Spacing = tuple[float, float, float]
 Affine = tuple[tuple[float, ...], ...]
+_OTHER_UNITS = (1e3, 10.0, 1e-3, 1e-6)  # Metres, centimetres, microns and nanometres, in mm.
 
 
 def triple(values: Iterable[T]) -> tuple[T, T, T]:
@@ -105,3 +106,18 @@ class Grid:
             origin = ", ".join(f"{row[3]:.6g}" for row in self.affine[:3])
             text += f", spacing {shape_text(self.spacing)} mm, origin ({origin})"
         return text
+
+
+def in_millimetres(grid: Grid) -> Grid:
+    """The same grid with its affine in mm, where its file counts in another unit."""
+    if grid.affine is None or grid.spacing is None:
+        return grid
+    *rows, last = grid.affine
+    lengths = [hypot(*column) for column in zip(*rows, strict=True)]
+    for unit in _OTHER_UNITS:
+        if all(
+            abs(step - unit * own) < 1e-3 * unit * own
+            for step, own in zip(grid.spacing[::-1], lengths, strict=False)
+        ):
+            return replace(grid, affine=(*(tuple(value * unit + 0.0 for value in row) for row in rows), last))
+    return grid

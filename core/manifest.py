@@ -17,6 +17,10 @@ FORMAT = 3
 MANIFEST = "manifest.json"
 Kind = Literal["volumes", "slices", "tiles", "images"]
 Method = Literal["global", "case", "ct", "range", "rgb", "none"]
+TargetValue = int | float | tuple[int, ...] | None
+"""A word's index, or -1 for none; a number, or the indices of several words, or None for none."""
+Unlabelled = Literal["", "background", "train"]
+"""What `--unlabelled` has made of a case that came without a label."""
 
 
 def _inside(path: str) -> str:
@@ -89,10 +93,10 @@ class Taken(_Model):
 
 
 class Target(_Model):
-    """One value for each case: a number, or the index of a word in `words`. `missing` counts empty cells."""
+    """For each case a number, one of `words`, or any number of them. `missing` counts the cases without a value."""
 
     name: str
-    kind: Literal["number", "word"]
+    kind: Literal["number", "word", "words"]
     words: tuple[str, ...] = ()
     missing: int = 0
 
@@ -206,8 +210,13 @@ class CaseRow(_Model):
     """What each channel's file calls it, if any does."""
     structures: dict[int, tuple[str, ...]] = _optional({})
     """The names of the structures that each class has taken."""
-    targets: dict[str, int | float | None] = _optional({})
-    """A word's index, or -1 for none; a number, or None for none, which is NaN in a record."""
+    targets: dict[str, TargetValue] = _optional({})
+    unlabelled: Unlabelled = _optional("")
+    unknown_classes: tuple[int, ...] = _optional(())
+    """Those that nobody annotated in this case."""
+    missing_channels: tuple[int, ...] = _optional(())
+    stratum: tuple[str, ...] = _optional(())
+    """What its subject counts as in each column of `--stratify`."""
     warnings: dict[str, str] = {}
     tiles: TilesPlace | None = _optional(None)
     revision: int = _optional(0)
@@ -236,6 +245,10 @@ class Manifest(_Model):
     labels: tuple[Label, ...]
     ignore_index: int | None = _optional(None)
     """What a stored label holds where nobody annotated: the highest value of `label_dtype`."""
+    annotated: tuple[int, ...] = _optional(())
+    """With `--absent-class unknown`, how many cases have each class annotated."""
+    present: tuple[int, ...] = _optional(())
+    """With `--missing-channel zero`, how many cases have each channel."""
     descriptions: tuple[Taken, ...] = _optional(())
     structures: tuple[Taken, ...] = _optional(())
     """For each channel, and each class, that has taken any."""

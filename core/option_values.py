@@ -19,20 +19,38 @@ class Crop:
     """The value of `--crop`, which a `Recipe` and a manifest hold as text."""
 
     mode: Literal["auto", "global", "case", "none", "centre"]
-    sides: tuple[int, int] | None = None
-    """The height and the width of a centre."""
+    sides: tuple[int, ...] = ()
+    """Those of a centre: its height and width, or its depth too."""
 
     @classmethod
     def parse(cls, text: str) -> "Crop":
         match text.strip().lower():
             case "auto" | "global" | "case" | "none" as mode:
                 return cls(mode)
-            case other if sides := re.fullmatch(r"([1-9][0-9]*)[x×]([1-9][0-9]*)", other):
-                return cls("centre", (int(sides[1]), int(sides[2])))
-        raise ValueError("give auto, global, case, none, or HxW as in 288x288")
+            case other if len(sides := sides_of(other)) > 1:
+                return cls("centre", sides)
+        raise ValueError("give auto, global, case, none, HxW as in 288x288, or DxHxW")
 
     def __str__(self) -> str:
         return "x".join(map(str, self.sides)) if self.sides else self.mode
+
+
+def sides_of(text: str) -> tuple[int, ...]:
+    """The one to three sides in a text such as `96x96x96`, or nothing."""
+    sides = [side.strip() for side in re.split("[xX×,]", text)]
+    is_shape = len(sides) <= 3 and all(re.fullmatch("[1-9][0-9]{0,8}", side) for side in sides)
+    return tuple(map(int, sides)) if is_shape else ()
+
+
+def _as_shape_text(value: Any) -> Any:
+    """TOML and Python may give a number, or a list of them."""
+    return "x".join(map(str, _listed(value))) if isinstance(value, int | list | tuple) else value
+
+
+def _resize(text: str) -> str:
+    if not (sides := sides_of(text)):
+        raise ValueError("give DxHxW as in 96x96x96, HxW for each slice, or the longest side as in 512")
+    return "x".join(map(str, sides))
 
 
 def _listed(value: Any) -> Any:
@@ -180,7 +198,8 @@ Classes = Annotated[
 Subject = Annotated[str, AfterValidator(_subject)]
 Orientation = Annotated[str, AfterValidator(_orientation)]
 Spacing = Annotated[tuple[float, float, float] | Literal["median"] | None, BeforeValidator(_spacing)]
-CropText = Annotated[str, AfterValidator(lambda text: str(Crop.parse(text)))]
+CropText = Annotated[str, BeforeValidator(_as_shape_text), AfterValidator(lambda text: str(Crop.parse(text)))]
+ResizeText = Annotated[str, BeforeValidator(_as_shape_text), AfterValidator(_resize)]
 Shards = Annotated[Annotated[int, Field(ge=1)] | None, BeforeValidator(lambda n: None if n == "auto" else n)]
 Name = Annotated[str, Field(min_length=1)]
 AS_NUMBER = BeforeValidator(

@@ -57,14 +57,13 @@ class Recipe(BaseModel):
         ),
     ] = None
     unlabelled: Annotated[
-        Literal["error", "test"],
+        Literal["error", "test", "background", "train", "skip"],
         AS_WORD,
         Option(
             "labels",
-            "error|test",
-            "what a case without a label is (default: error)",
+            "MODE",
+            "a case without a label: error (default), test, background, train or skip",
             on_append="default",
-            affects_survey=False,
         ),
     ] = "error"
     label_map: Annotated[
@@ -102,7 +101,7 @@ class Recipe(BaseModel):
     ] = None
     crop: Annotated[
         values.CropText,
-        Option("geometry", "MODE", "auto (default), global, case, none, or HxW", on_fit="fixed"),
+        Option("geometry", "MODE", "auto (default), global, case, none, HxW or DxHxW", on_fit="fixed"),
     ] = "auto"
     normalize: Annotated[
         tuple[Annotated[Normalize, AS_WORD], ...],
@@ -207,8 +206,9 @@ class Recipe(BaseModel):
         Option(
             "labels",
             "FILE",
-            "a table of the targets, by case or subject",
+            "a table of the targets, by case, subject, file name or UID",
             on_append="free",
+            kinds=_ALL_KINDS,
             affects_survey=False,
             is_path=True,
         ),
@@ -260,6 +260,40 @@ class Recipe(BaseModel):
             on_fit="default",
         ),
     ] = "own"
+    resize: Annotated[
+        values.ResizeText | None,
+        Option("geometry", "SIZE", "stretch to DxHxW or HxW, or scale the longest side to N", on_fit="fixed"),
+    ] = None
+    absent_class: Annotated[
+        Literal["background", "unknown"],
+        AS_WORD,
+        Option(
+            "labels",
+            "MODE",
+            "a class that a case lacks: background (default), or unknown",
+            on_append="default",
+            on_fit="default",
+        ),
+    ] = "background"
+    missing_channel: Annotated[
+        Literal["error", "zero"],
+        AS_WORD,
+        Option(
+            "sources",
+            "error|zero",
+            "zero: a channel that a case lacks is all background",
+            on_append="default",
+            on_fit="default",
+        ),
+    ] = "error"
+    stratify: Annotated[
+        values.Names | None,
+        _of_split("A,B", "columns whose values each split gets its share of", on_fit="refused"),
+    ] = None
+    multi_label: Annotated[
+        values.Names | None,
+        Option("labels", "A,B", "targets whose cells list words, with | or ;", affects_survey=False),
+    ] = None
 
     def __init__(self, **options: Any) -> None:
         try:
@@ -277,8 +311,24 @@ class Recipe(BaseModel):
             )
         if self.records == "tiles" and self.compression != "none":
             raise ValueError("--records tiles are compressed already: leave out --compression")
+        if self.resize and self.spacing:
+            raise ValueError(
+                "--resize sets each scan's spacing, and so cannot go with --spacing: give one of them"
+            )
         if self.folds and self.validation:
             raise ValueError("--folds takes the place of --validation: give one of them")
+        if self.stratify and self.splits:
+            raise ValueError(
+                "--splits says where each case goes, which leaves --stratify no choice: give one of them"
+            )
+        if self.stratify and self.validation == 0 and not self.folds:
+            raise ValueError(
+                "--stratify shares out the subjects that are held out, and --validation 0 holds out none"
+            )
+        if self.fit_from and self.unlabelled == "train":
+            raise ValueError(
+                "--unlabelled train cannot go with --fit-from, which puts every case in the test split"
+            )
         if self.classes and self.label_map:
             raise ValueError("--classes is for named structures and --label-map for values: give one of them")
         if self.ignore_label in (self.label_map or {}):

@@ -9,6 +9,8 @@ BACKGROUND = "background"
 LABEL = "label"
 FOREGROUND_INDEX = "foreground_index"
 FOREGROUND_CLASS = "foreground_class"
+UNKNOWN_CLASSES = "unknown_classes"
+MISSING_CHANNELS = "missing_channels"
 
 # A tiled volume, and what its head has beside the small features above.
 TILES = "tiles"
@@ -29,5 +31,5 @@ DUPLICATES = "duplicates"
 
 
 def target(name: str) -> str:
-    """The feature that holds a target: one float for a number, or one int64 for a word."""
+    """The feature that holds a target: one float for a number, one int64 for a word, or a float for each word."""
     return f"target/{name}"

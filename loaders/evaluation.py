@@ -56,7 +56,7 @@ def eval_input(
         dtype: Of the image, and of labels with channels: `bfloat16`, `float16` or `float32`.
         labels: `index`, `one_hot`, `one_hot_no_background`, `binary`, or regions such as `[[1, 2], [2]]`.
         targets: Names of the dataset's targets. The label's place then holds a dict of them, with `"label"`
-            where the cases have one.
+            where the cases have one. `annotated` and `present` are named here too.
         rescale_weight: Multiply every weight by one number, so that their mean over the pass is 1. Keras
             divides a loss by all voxels, whatever they weigh, so its `val_loss` is right only with this.
         standardize: Z-score each channel of each patch.
@@ -85,7 +85,8 @@ def eval_input(
     label_form = LabelForm.checked(selection, labels, form)
     selection.warn_of_dropped_labels()
     counts = tiling.counts(np.array([case.record_shape for case in selection.cases], np.int32))
-    draws = Draws(selection, volume_reader(selection, label=labelled), each=counts.prod(axis=1))
+    each = counts.prod(axis=1) * list(map(selection.takes, selection.cases))
+    draws = Draws(selection, volume_reader(selection, label=labelled), each=each)
     weighed = tiling.weighed_voxels(selection) if rescale_weight else None
 
     def cut(volume: StoredVolume, draw: Draw) -> _Tensors:
@@ -98,7 +99,7 @@ def eval_input(
         )
 
     def finish(cases: tf.Tensor, image: tf.Tensor, weight: tf.Tensor, stored: tf.Tensor | None = None) -> Any:
-        if stored is not None and (annotated := label_form.annotated(stored)) is not None:
+        if stored is not None and (annotated := label_form.weight(stored, cases)) is not None:
             weight *= annotated
         if weighed:
             weight *= batches.steps * batch_size * math.prod(window.core) / weighed
@@ -133,13 +134,14 @@ class _Tiling:
 
     def weighed_voxels(self, selection: Selection) -> int:
         """The sum of the weights of one pass."""
-        ignored = sum(case.ignored_voxels for case in selection.cases) if selection.labelled else 0
+        cases = [case for case in selection.chosen if not case.is_weightless]
+        ignored = sum(case.ignored_voxels for case in cases) if selection.labelled else 0
         if ignored and self.center_only:
             demand = "it is not known ahead how many ignored voxels the centres hold. Give tiles='all'."
             raise checks.refusal("rescale_weight", True, demand)
-        extents = np.array([case.record_shape for case in selection.cases], np.int64)
+        extents = np.array([case.record_shape for case in cases], np.int64).reshape(-1, 3)
         covered = np.where(self._tiled, extents, np.minimum(extents, self.window.core)).prod(axis=1)
-        return int(covered @ [case.records for case in selection.cases]) - ignored
+        return int(covered @ [case.records for case in cases]) - ignored
 
     def tile(self, extent: tf.Tensor, place: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """A tile's start and weight. The last along an axis moves back, to see voxels rather than padding."""

@@ -5,11 +5,13 @@ from typing import Any, Self
 
 import numpy as np
 import tensorflow as tf
+from numpy.typing import NDArray
 
 from voxelbeam.dataset.labels import CheckedLabels, Labels, checked_labels
 from voxelbeam.dataset.selection import Selection
 from voxelbeam.dataset.window import check_rgb, float_name
 from voxelbeam.loaders import channels
+from voxelbeam.loaders.targets import of_cases
 
 
 @dataclass(frozen=True)
@@ -46,17 +48,27 @@ class LabelForm:
     classes: int
     image: ImageForm
     ignore_index: int | None
+    has_weight: NDArray[np.float32]
+    """0 for each case that trains without a label, and so weighs nothing where it is padded either."""
 
     @classmethod
     def checked(cls, selection: Selection, labels: Labels, image: ImageForm) -> Self:
         manifest = selection.manifest
-        return cls(checked_labels(selection, labels), len(manifest.labels), image, manifest.ignore_index)
+        has_weight = np.array([not case.is_weightless for case in selection.cases], np.float32)
+        return cls(
+            checked_labels(selection, labels), len(manifest.labels), image, manifest.ignore_index, has_weight
+        )
 
-    def annotated(self, batch: tf.Tensor) -> tf.Tensor | None:
-        """A weight of 0 where nobody annotated, and 1 elsewhere. None in a dataset without such voxels."""
+    def weight(self, batch: tf.Tensor, cases: tf.Tensor) -> tf.Tensor | None:
+        """0 where nobody annotated, and 1 elsewhere. None in a dataset without such voxels."""
         if self.ignore_index is None:
             return None
-        return tf.cast(tf.cast(batch, tf.int32) != self.ignore_index, tf.float32)
+        weight = tf.cast(tf.cast(batch, tf.int32) != self.ignore_index, tf.float32)
+        if self.has_weight.all():
+            return weight
+        return weight * tf.reshape(
+            of_cases(self.has_weight, cases, filler=0), [-1] + [1] * (batch.shape.rank - 1)
+        )
 
     def __call__(self, batch: tf.Tensor) -> tf.Tensor:
         """From stored labels. Voxels that nobody annotated become class 0."""

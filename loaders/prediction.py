@@ -81,7 +81,7 @@ def _predictions(slide: SlidingWindow, selection: Selection) -> Iterator[tuple[s
     if can_map(selection):  # On a local disk, damage is cheap to find early.
         for file in selection.files:
             file.check()
-    for entry, case in each_case(selection, selection.cases, with_labels=False):
+    for entry, case in each_case(selection, selection.chosen, with_labels=False):
         yield entry.case_id, slide(case.image, case.background)
         del case
 

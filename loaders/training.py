@@ -1,7 +1,7 @@
 """`train_input`: random patches, for ever."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from voxelbeam.dataset import checks
+from voxelbeam.dataset.balance import checked_balance, draws_of_each
 from voxelbeam.dataset.labels import Labels
 from voxelbeam.dataset.selection import Path, Selection
 from voxelbeam.loaders.augment.chain import Augment, Chain
@@ -54,6 +55,8 @@ def train_input(
     shuffle_bytes: int = 1 << 30,
     readers: int = 8,
     read_bytes: int = 4 << 30,
+    balance: str | None = None,
+    cases: Iterable[str] | None = None,
 ) -> Input:
     """Batches of random patches, without end. `docs/loaders.md` is the manual.
 
@@ -66,7 +69,7 @@ def train_input(
         dtype: Of the image, and of labels with channels: `bfloat16`, `float16` or `float32`.
         labels: `index`, `one_hot`, `one_hot_no_background`, `binary`, or regions such as `[[1, 2], [2]]`.
         targets: Names of the dataset's targets. The label's place then holds a dict of them, with `"label"`
-            where the cases have one.
+            where the cases have one. `annotated` and `present` are named here too.
         with_case: Add each patch's row in `cases.jsonl`, last.
         patches_per_record: How many patches each record gives in an epoch.
         foreground_share: The share of patches that are centred on a labelled voxel of a random class.
@@ -82,16 +85,18 @@ def train_input(
         shuffle_bytes: Memory for the finished patches that wait to be shuffled.
         readers: The most stretches of the dataset that are read side by side.
         read_bytes: Memory for whole records, where they are streamed. Fewer readers keep to it.
+        balance: A target. Cases of its rarer words are repeated, until an epoch has as many patches of each.
+        cases: The ids of the only cases to draw from, which lie in `split`.
 
     Returns:
-        An `Input` of `(image, label)`, or of `(image, label, weight)` where the dataset has an ignored label.
+        An `Input` of `(image, label)`, or of `(image, label, weight)` where the dataset has ignored voxels.
         Cases without labels or `targets` give images alone.
 
     Raises:
         UsageError: An argument is wrong. The message has the choices.
         DataError: The dataset is missing or damaged.
     """
-    selection = Selection.open(path, split, fold)
+    selection = Selection.open(path, split, fold).of_cases(cases)
     labelled = selection.labelled
     window = Window.checked(selection, patch, center_slice=center_slice, pad=pad)
     placement = PatchPlacement(window, sampling, foreground_share)
@@ -111,11 +116,12 @@ def train_input(
     reader = volume_reader(selection, label=labelled, foreground=foreground_share > 0)
     if isinstance(reader, StreamReader) and each == 1:
         warn_of_waste(selection, math.prod(window.sides))
-    draws = Draws(selection, reader, each=each)
+    balance = checked_balance(selection, balance)
+    draws = Draws(selection, reader, each=draws_of_each(selection, balance, each, seed or 0))
 
     def finish(image: tf.Tensor, cases: tf.Tensor, stored: tf.Tensor | None = None) -> Any:
         label = None if stored is None else label_form(stored)
-        weight = None if stored is None else label_form.annotated(stored)
+        weight = None if stored is None else label_form.weight(stored, cases)
         rows = rows_of(selection, cases) if with_case else None
         parts = [part for part in (chosen_targets.with_label(label, cases), weight, rows) if part is not None]
         return (image, *parts) if parts else image
@@ -179,9 +185,8 @@ class _PatchCutter:
     def _spacing(self, case: tf.Tensor) -> tf.Tensor:
         """In millimetres, taken as 1 where the files did not say."""
         unknown = self.selection.manifest.spacing or (1, 1, 1)
-        return tf.gather(
-            np.array([case.spacing or unknown for case in self.selection.cases], np.float32), case
-        )
+        spacings = [(case.grid and case.grid.spacing) or unknown for case in self.selection.cases]
+        return tf.gather(np.array(spacings, np.float32), case)
 
     def _finish(self, image: tf.Tensor, label: tf.Tensor | None) -> Patch:
         return self.form(image), None if label is None else self.placement.window.core_of(label)

@@ -34,7 +34,9 @@ def identity_of(case: Case, base: str) -> str:
     files = [(file.path.removeprefix(base), file.size, file.version) for file in case.files]
     reading = [(source.format, source.take, source.offset) for source in case.sources]
     parts = [(source.part, source.structure) for source in case.sources]
-    tail = [parts] if any(map(any, parts)) else []
+    tail: list[object] = [parts] if any(map(any, parts)) else []
+    if case.missing_channels or case.unlabelled:
+        tail.append((case.missing_channels, case.unlabelled))
     return _digest(case.case_id, files, reading, case.label_map, case.duplicates, *tail)[:24]
 
 
@@ -67,6 +69,8 @@ def _newer_facts(recipe: Recipe, cases: Sequence[Case]) -> Iterable[str]:
         yield json.dumps(sorted(options.items()))
     if any(case.targets for case in cases):
         yield json.dumps([case.targets for case in cases])
+    if any(case.stratum for case in cases):
+        yield json.dumps([case.stratum for case in cases])
 
 
 def _digest(*parts: object) -> str:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from voxelbeam import storage
 from voxelbeam.errors import UsageError, some
 from voxelbeam.geometry import Spacing, same_spacing
-from voxelbeam.manifest import CaseRow, Manifest, Notice, dataset_folder, notice, read_cases
+from voxelbeam.manifest import CaseRow, Manifest, Notice, TargetValue, dataset_folder, notice, read_cases
 from voxelbeam.options import Inheritance as Rule
 from voxelbeam.options import option_text
 from voxelbeam.recipe import OPTIONS, Recipe, flag
@@ -38,7 +38,7 @@ class HeldCase(NamedTuple):
 
     identity: str
     voxels: StoredVoxels
-    targets: dict[str, int | float | None]
+    targets: dict[str, TargetValue]
     paths: int
     """The hash of its files' paths, by which it is known again under another name."""
 
@@ -88,15 +88,25 @@ class Inheritance:
             rules["modalities"] = "asked"
         if parent.recipe.resolved.get("frames") == "channels":  # No file has a name such as dwi_b0.
             rules["modalities"] = "asked"
-        held, subjects, places = {}, {}, {}
+        held, earlier = {}, EarlierSplits(cutoffs=parent.split_cutoffs)
         for row in read_cases(out, parent):
             voxels = StoredVoxels(row.case_id, row.digest, row.source.grid if row.source else None)
             held[row.case_id] = HeldCase(row.identity, voxels, row.targets, hash(row.files))
-            subjects[row.subject], places[row.case_id] = row.split, (row.subject, row.split)
-        earlier = EarlierSplits(subjects, parent.split_cutoffs, places)
-        return cls(
-            _merged(asked, parent, rules, "--append"), _inherited(parent, asked), layout, held, earlier
+            earlier.add(row)
+        recipe = _merged(asked, parent, rules, "--append")
+        has_no_spare_value = parent.ignore_index is None and len(parent.labels) in (1 << 8, 1 << 16)
+        if recipe.unlabelled == "train" and has_no_spare_value:
+            raise UsageError(
+                f"--unlabelled train cannot go with --append here: the dataset's {len(parent.labels):,} classes leave "
+                "its labels no value for weight 0. Build all cases again with --overwrite."
+            )
+        inherited = replace(
+            _inherited(parent, asked),
+            ignores=parent.ignore_index is not None,
+            has_annotated=bool(parent.annotated),
+            has_present=bool(parent.present),
         )
+        return cls(recipe, inherited, layout, held, earlier)
 
 
 def check_channels(collection: Collection, inherited: Inherited, asked: Recipe) -> list[Notice]:
@@ -210,7 +220,9 @@ def _kept_axes(folder: str, parent: Manifest) -> str | None:
 
 
 def _scanned_spacing(folder: str, parent: Manifest) -> Spacing | None:
-    is_its_own = parent.recipe.asked.get("spacing") == "median" or not parent.recipe.resolved.get("spacing")
+    is_its_own = parent.recipe.asked.get("spacing") == "median" or not any(
+        map(parent.recipe.resolved.get, ("spacing", "resize"))
+    )
     return parent.spacing if is_its_own else real_spacing(_rows(folder, parent))
 
 
@@ -222,6 +234,9 @@ def _rows(folder: str, parent: Manifest) -> Iterable[CaseRow]:
 def _merged(asked: Recipe, parent: Manifest, rules: dict[str, Rule], option: str) -> Recipe:
     defaults = Recipe().model_dump(mode="json")  # For the options that an older release did not have.
     their_asked, resolved = defaults | parent.recipe.asked, defaults | parent.recipe.resolved
+    # An append may have brought these two in, and the recipe is the first build's.
+    resolved |= {"absent_class": "unknown"} if parent.annotated else {}
+    resolved |= {"missing_channel": "zero"} if parent.present else {}
     given = asked.model_dump(mode="json", exclude_unset=True, exclude_none=True)
     options: dict[str, object] = {}
     for name, rule in rules.items():
@@ -229,7 +244,12 @@ def _merged(asked: Recipe, parent: Manifest, rules: dict[str, Rule], option: str
             raise UsageError(
                 f"{flag(name)} cannot go with {option}, which puts every case in the test split."
             )
-        if name == "spacing" and name in given and not resolved[name] and parent.spacing:
+        if (
+            name == "spacing"
+            and name in given
+            and not (resolved[name] or resolved["resize"])
+            and parent.spacing
+        ):
             # Only this option lets uneven slices be resampled, so the spacing that the dataset has may be named.
             if not (isinstance(asked.spacing, tuple) and same_spacing(asked.spacing, parent.spacing)):
                 raise UsageError(

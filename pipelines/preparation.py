@@ -3,23 +3,28 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from voxelbeam.errors import DataError, UsageError
 from voxelbeam.manifest import LeftOut, Manifest, Notice, notice
 from voxelbeam.pipelines.fingerprint import fingerprint_of, identity_of
 from voxelbeam.pipelines.inheritance import HeldCase, Inheritance
 from voxelbeam.pipelines.settings import find_cases, has_structures
 from voxelbeam.recipe import Recipe
+from voxelbeam.sources.accounting import account_for_dropped
 from voxelbeam.sources.collection import Collection
 from voxelbeam.sources.file_map import FileMap, map_here
-from voxelbeam.sources.labels import with_labels_agreed
+from voxelbeam.sources.labels import counts_structures, missing_label, with_labels_agreed
+from voxelbeam.sources.metadata import Metadata
 from voxelbeam.sources.splits import assign_splits
 from voxelbeam.sources.targets import attach_targets
 from voxelbeam.storage import common_folder
+from voxelbeam.threads import in_order
 from voxelbeam.transforms.case import Case, Correction
 from voxelbeam.transforms.job import Job
 from voxelbeam.transforms.kinds import kind_named
 from voxelbeam.transforms.scan.settings import ScanSettings
 
 _PATHS_KEPT = 20
+_HEADERS_AT_ONCE = 16
 
 
 @dataclass(frozen=True)
@@ -54,8 +59,15 @@ def prepare_cases(
     asked, recipe, inherited = settings.asked, settings.recipe, settings.inherited
     held_splits = {split for _, split in inheritance.splits.cases.values()} if inheritance.splits else set()
     cases = with_labels_agreed(collection.cases, held_splits, bool(inherited.labels))
-    assignment = assign_splits(cases, recipe, inheritance.splits, asked)
-    targeted = attach_targets(assignment.cases, collection, recipe, inherited.targets)
+    has_named_classes = recipe.classes and not (inherited.labels and inherited.takes_all_structures)
+    if counts_structures(recipe) and has_named_classes and has_structures(cases):
+        cases = _with_unwanted_structures(cases, settings)
+    metadata = Metadata(recipe, collection.tables)
+    assignment = assign_splits(cases, recipe, inheritance.splits, asked, metadata)
+    if not (assignment.cases or append):
+        raise DataError(f"No case is left: all are {assignment.dropped[0].reason}.")
+    collection = account_for_dropped(collection, assignment.dropped, assignment.cases)
+    targeted = attach_targets(assignment.cases, metadata, inherited.targets)
     changed = _changed_targets(targeted.cases, inheritance.held)
     cases, unchanged = _identified(targeted.cases, inheritance.held)
     job = Job(
@@ -74,6 +86,24 @@ def prepare_cases(
         append=append,
     )
     return Prepared(job, cases, unchanged, collection.accounts, collection.corrections)
+
+
+def _with_unwanted_structures(cases: Sequence[Case], settings: ScanSettings) -> list[Case]:
+    """With those as unlabelled whose labels have no wanted structure. The splits depend on it, so it cannot wait."""
+    from voxelbeam.transforms.scan.reader import lacks_wanted_structures
+
+    lacking = in_order(lambda case: lacks_wanted_structures(case, settings), cases, _HEADERS_AT_ONCE)
+    cause = "It has no structure that --classes matches."
+    marked = [
+        replace(case, no_label=missing_label(case.labels[0].file.path, cause)) if lacks else case
+        for case, lacks in zip(cases, lacking, strict=True)
+    ]
+    if not settings.inherited.labels and all(case.no_label for case in marked):
+        example = next(case.labels[0].file.path for case in marked if case.labels)
+        raise UsageError(
+            f"--classes matches no structure of any case. Check it against the names in {example}."
+        )
+    return marked
 
 
 def _identified(cases: Sequence[Case], held: dict[str, HeldCase]) -> tuple[list[Case], list[Case]]:

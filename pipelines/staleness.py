@@ -132,6 +132,8 @@ def _of_cases(old: Manifest, prepared: Prepared, *, compare_splits: bool) -> Ite
             changes[_OTHER_SPLIT].append(row.case_id)
         if case.targets != row.targets:
             changes["With other targets"].append(row.case_id)
+        if compare_splits and case.stratum != row.stratum:
+            changes["With other values to stratify by"].append(row.case_id)
     skipped = {fault.case_id for fault in old.skipped}
     changes["New in the source"] = [name for name in new if name not in skipped]
     if not any(changes.values()):

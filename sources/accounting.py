@@ -4,16 +4,18 @@ import os
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from voxelbeam import storage
 from voxelbeam.errors import plural, some
 from voxelbeam.manifest import LeftOut, Notice, notice
 from voxelbeam.sources.collection import Collection
+from voxelbeam.sources.labels import DroppedCase
 from voxelbeam.sources.listing import Listing, ancestors, is_picture, is_scan
 from voxelbeam.sources.names import folded
 from voxelbeam.sources.slice_pictures import folders_of_slices, slice_notices
+from voxelbeam.transforms.case import Case
 
 # Notes, licences, tables that list no scans, code, and the viewer that comes on a disc.
 _LITTER = re.compile(
@@ -58,6 +60,22 @@ def account(listing: Listing, layout: str, collection: Collection) -> Collection
         *collection.notices,
     )
     return replace(collection, accounts=accounts, notices=notices)
+
+
+def account_for_dropped(
+    collection: Collection, dropped: Sequence[DroppedCase], kept: Sequence[Case]
+) -> Collection:
+    """`collection` with a warning for each reason to drop cases, and with their files among its `accounts`."""
+    by_reason = defaultdict(list)
+    for case, reason in dropped:
+        by_reason[reason].append(case)
+    used = {file.path for case in kept for file in case.files} if dropped else set()
+    accounts, notices = list(collection.accounts), list(collection.notices)
+    for reason, cases in by_reason.items():
+        if paths := sorted({file.path for case in cases for file in case.files} - used):
+            accounts.append(LeftOut(reason=reason, count=len(paths), paths=tuple(paths)))
+        notices.append(notice("cases_left_out", f"Left out: {reason}.", [case.case_id for case in cases]))
+    return replace(collection, accounts=tuple(accounts), notices=tuple(notices))
 
 
 def is_litter(path: str) -> bool:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from voxelbeam.errors import Fault, some
 from voxelbeam.recipe import Recipe
 from voxelbeam.sources.collection import Collection
-from voxelbeam.sources.labels import missing_label, wants_labels
+from voxelbeam.sources.labels import doubted_absence, missing_label, wants_labels
 from voxelbeam.sources.listing import ScanFile
 from voxelbeam.sources.names import folded
 from voxelbeam.transforms.case import Case, Source
@@ -36,6 +36,12 @@ class Missing(NamedTuple):
     """Where it was looked for. For a label it may be empty, which means the case's first image."""
     cause: str
     remedy: str = "Add it."
+    is_in_doubt: bool = False
+    """Whether there may well be one, as under a misspelt name or path. Then no option stands in for it."""
+
+    @property
+    def fault(self) -> Fault:
+        return Fault(self.place, self.cause, self.remedy)
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,12 +80,18 @@ def make_cases(found: Iterable[CaseFiles], channels: Sequence[str], recipe: Reci
 def _case(files: CaseFiles, channels: int, recipe: Recipe, left_out: dict[str, str]) -> Case:
     """Files in a second format are added to `left_out`."""
     faults: list[Fault] = []
-    images = []
-    for image in files.images:
-        if isinstance(image, Missing):
-            faults.append(Fault(*image))
-        else:
+    images, missing = [], []
+    has_an_image = any(isinstance(image, Role) for image in files.images)
+    for index, image in enumerate(files.images):
+        if isinstance(image, Role):
             images += _one_of(image, best_format(image.candidates, left_out, files.suffix), faults)
+        elif image.is_in_doubt or not has_an_image:
+            faults.append(image.fault)
+        elif recipe.missing_channel == "zero":
+            missing.append(index)
+        else:
+            remedy = f"{image.remedy} For cases that lack a channel, use --missing-channel zero."
+            faults.append(replace(image.fault, remedy=remedy))
     faults += files.faults
 
     wanted, labels, no_label = files.labels if wants_labels(recipe) else (), [], None
@@ -87,10 +99,10 @@ def _case(files: CaseFiles, channels: int, recipe: Recipe, left_out: dict[str, s
         labels = _labels(wanted, left_out, files.suffix, faults)
     elif place := wanted.place or (images[0].file.path if images else ""):
         no_label = missing_label(place, wanted.cause, wanted.remedy)
+        faults += doubted_absence(replace(wanted.fault, file=place), recipe) if wanted.is_in_doubt else ()
 
-    if (
-        channels > 1 and [image.channels for image in images] == [1] and not faults
-    ):  # One file holds them all.
+    is_one_file_for_all = channels > 1 and [image.channels for image in images] == [1]
+    if is_one_file_for_all and not (faults or missing):
         images = [replace(images[0], channels=channels, take=tuple(range(channels)))]
     return Case(
         files.case_id,
@@ -100,6 +112,7 @@ def _case(files: CaseFiles, channels: int, recipe: Recipe, left_out: dict[str, s
         files.split,
         faults=tuple(faults),
         no_label=no_label,
+        missing_channels=tuple(missing),
     )
 
 

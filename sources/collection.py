@@ -80,8 +80,13 @@ class Collection:
         def spread(facts: tuple[T, ...]) -> tuple[T, ...]:
             return tuple(facts[index] for index, _ in channels) if facts else ()
 
+        def renumbered(case: Case) -> Case:
+            missing = (new for new, (old, _) in enumerate(channels) if old in case.missing_channels)
+            return replace(case, missing_channels=tuple(missing))
+
         return replace(
             self,
+            cases=[renumbered(case) if case.missing_channels else case for case in self.cases],
             channels=tuple(name for _, name in channels),
             methods=spread(self.methods),
             fill=spread(self.fill),

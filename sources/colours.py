@@ -34,9 +34,13 @@ def with_colours(collection: Collection, recipe: Recipe) -> Collection:
     """
     count = len(collection.channels)
     whole = [case for case in collection.cases if _has_a_file_for_each(case, count)]
+
+    def files_of(index: int) -> Iterable[Source]:
+        return (case.placed_images[index] for case in whole if index not in case.missing_channels)
+
     asked = recipe.modalities or ()
     is_rgb = [
-        set(_coloured(name)) <= set(asked) or _are_rgb((case.images[index] for case in whole), recipe)
+        set(_coloured(name)) <= set(asked) or _are_rgb(files_of(index), recipe)
         for index, name in enumerate(collection.channels)
     ]
     if not any(is_rgb):
@@ -45,17 +49,18 @@ def with_colours(collection: Collection, recipe: Recipe) -> Collection:
     def widened(case: Case) -> Case:
         if not _has_a_file_for_each(case, count):
             return case
-        images = zip(case.images, is_rgb, strict=True)
-        return replace(
-            case, images=tuple(replace(s, channels=3, take=_ALL_COLOURS) if rgb else s for s, rgb in images)
+        images = (
+            replace(source, channels=3, take=_ALL_COLOURS) if is_rgb[index] else source
+            for index, source in case.placed_images.items()
         )
+        return replace(case, images=tuple(images))
 
     channels = [
         (index, own)
         for index, name in enumerate(collection.channels)
         for own in (_coloured(name) if is_rgb[index] else [name])
     ]
-    return replace(collection.with_channels(channels), cases=list(map(widened, collection.cases)))
+    return replace(collection, cases=list(map(widened, collection.cases))).with_channels(channels)
 
 
 def _coloured(name: str) -> list[str]:
@@ -63,7 +68,8 @@ def _coloured(name: str) -> list[str]:
 
 
 def _has_a_file_for_each(case: Case, channels: int) -> bool:
-    return len(case.images) == channels and all(source.channels == 1 for source in case.images)
+    wanted = channels - len(case.missing_channels)
+    return len(case.images) == wanted and all(source.channels == 1 for source in case.images)
 
 
 def _are_rgb(sources: Iterable[Source], recipe: Recipe) -> bool:

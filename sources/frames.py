@@ -21,8 +21,8 @@ from voxelbeam.transforms.formats.in_memory import ArraySource
 _HEADERS_AT_ONCE = 16
 _ONE = ("",)
 _UNLABELLED_FRAME = (
-    "Label it, or leave such frames out with --skip-bad. With --unlabelled test, all frames of its subject go to "
-    "the test split."
+    "Label it, or leave such frames out with --unlabelled skip. With --unlabelled test, all frames of its subject "
+    "go to the test split."
 )
 
 Words = tuple[str, ...]
@@ -109,27 +109,28 @@ _Framed = Sequence[tuple[Case, list[Words | None]]]
 
 
 def _as_channels(collection: Collection, framed: _Framed) -> Collection:
-    # A file may hold several channels already, as colours, and each of its frames then has as many.
-    widths = Counter(tuple(len(source.take) for source in case.images) for case, found in framed if found)
-    usual = max(widths, key=widths.__getitem__, default=())
-    if sum(usual) != len(collection.channels):
-        return collection
+    widths = _usual_widths([case for case, found in framed if found], len(collection.channels))
+
+    def is_usual(case: Case) -> bool:
+        own = {start: len(source.take) for start, source in case.placed_images.items()}
+        return own == {start: width for start, width in widths.items() if start not in case.missing_channels}
+
     sound = {
-        case.case_id: found
+        case.case_id: dict(zip(case.placed_images, found, strict=True))
         for case, found in framed
-        if tuple(len(s.take) for s in case.images) == usual and found
+        if found and is_usual(case)
     }
-    starts = [sum(usual[:place]) for place in range(len(usual))]
-    plans = [
-        FrameChannels.of(
-            collection.channels[start], {name: w for name, f in sound.items() if (w := f[place])}
+    plans = {
+        start: FrameChannels.of(
+            collection.channels[start], {name: w for name, own in sound.items() if (w := own.get(start))}
         )
-        for place, start in enumerate(starts)
-    ]
+        for start in widths
+    }
 
     def widened(case: Case) -> Case:
         images, faults = [], list(case.faults)
-        for source, words, plan in zip(case.images, sound[case.case_id], plans, strict=True):
+        for start, source in case.placed_images.items():
+            words, plan = sound[case.case_id][start], plans[start]
             faults += plan.faults(source.file.path, len(words)) if words else []
             count = source.channels * len(words or plan.words)
             is_plain = count == source.channels
@@ -138,15 +139,25 @@ def _as_channels(collection: Collection, framed: _Framed) -> Collection:
 
     channels = [
         (index, plan.names(collection.channels[index])[frame])
-        for plan, start, width in zip(plans, starts, usual, strict=True)
+        for start, plan in plans.items()
         for frame in range(len(plan.words))
-        for index in range(start, start + width)
+        for index in range(start, start + widths[start])
     ]
     return replace(
-        collection.with_channels(channels),
+        collection,
         cases=[widened(case) if case.case_id in sound else case for case in collection.cases],
-        notices=(*collection.notices, *(one for plan in plans for one in plan.notices)),
-    )
+        notices=(*collection.notices, *(one for plan in plans.values() for one in plan.notices)),
+    ).with_channels(channels)
+
+
+def _usual_widths(cases: Sequence[Case], channels: int) -> dict[int, int]:
+    """How many channels the file that begins at each mostly holds already, as colours. Its frames have as many."""
+    counts = Counter((start, len(one.take)) for case in cases for start, one in case.placed_images.items())
+    commonest = dict(pair for pair, _ in reversed(counts.most_common()))
+    widths: dict[int, int] = {}
+    while (start := sum(widths.values())) < channels:
+        widths[start] = min(commonest.get(start, 1), channels - start)
+    return widths
 
 
 def _as_cases(collection: Collection, framed: _Framed, listing: Listing, recipe: Recipe) -> Collection:

@@ -33,25 +33,29 @@ _FILES_TRIED = 8
 def collect(given: Mapping[Any, Any], channels: Sequence[str], recipe: Recipe) -> Collection:
     """`given` has a path or an `(array, affine)` for each of a dataset's `channels`, by name or by index."""
     keys = _keys_in_order(given, channels, recipe)
-    names, images = [name for _, name in keys], [_image(name, given[key]) for key, name in keys]
-    scans = [image.candidates[0] for image in images if isinstance(image, Role)]
-    sharing = _sharing_a_scan(scans, names) if len(scans) == len(images) else []
+    names = [name for _, name in keys]
+    images = [
+        _image(name, given[key]) if key in given else Missing(name, "It is not given.") for key, name in keys
+    ]
+    found = {place: image.candidates[0] for place, image in enumerate(images) if isinstance(image, Role)}
+    scans = list(found.values())
+    sharing = _sharing_a_scan(scans, [names[place] for place in found])
     if sharing and all(FORMATS[scan.source.format].parts for scan in scans):  # As in a table.
-        images = [
-            Role(name, [scan.read_as(part=name) if name in sharing else scan])
-            for name, scan in zip(names, scans, strict=True)
-        ]
+        for place, scan in found.items():
+            if (name := names[place]) in sharing:
+                images[place] = Role(name, [scan.read_as(part=name)])
         sharing = []
     collection = make_cases([CaseFiles(_case_id(scans), images)], names, recipe)
     if collection.cases[0].faults:
         return replace(collection, channels=tuple(channels))
     notices = [notice("same_scan", f"The channels {some(sharing)} are given the same scan.")] * bool(sharing)
-    notices += _misnamed(scans, names)
-    collection = replace(collection, modalities=tuple(map(_modalities, scans)), notices=tuple(notices))
+    notices += _misnamed(found, names)
+    modalities = (_modalities(found[place]) if place in found else frozenset() for place in range(len(names)))
+    collection = replace(collection, modalities=tuple(modalities), notices=tuple(notices))
     collection = with_colours(collection, recipe.model_copy(update={"modalities": channels}))
     collection = with_frames(collection, Listing((), ()), recipe)
-    found, wanted = (list(map(folded, own)) for own in (collection.channels, channels))
-    if found != wanted and (len(found) != len(wanted) or sorted(found) == sorted(wanted)):
+    held, wanted = (list(map(folded, own)) for own in (collection.channels, channels))
+    if held != wanted and (len(held) != len(wanted) or sorted(held) == sorted(wanted)):
         raise UsageError(
             f"The dataset has the channels {some(channels, 20)}, and these scans hold {some(collection.channels, 20)}. "
             f"{_ONE_EACH} So is a DICOM study, whose frames Recipe(modalities={','.join(channels)!r}) picks."
@@ -74,14 +78,15 @@ def _modalities(scan: ScanFile) -> frozenset[str]:
     return frozenset({header.modality for header in headers} & {"CT", "MR", "PT"})
 
 
-def _misnamed(scans: Sequence[ScanFile], names: Sequence[str]) -> Iterator[Notice]:
-    """A warning where a file's name ends as another channel's would."""
+def _misnamed(scans: Mapping[int, ScanFile], names: Sequence[str]) -> Iterator[Notice]:
+    """A warning where a file's name ends as another channel's would. `scans` are by their place in `names`."""
     endings = [{folded(name), f"{place:04}"} for place, name in enumerate(names)]
-    words = [re.split(r"[\W_]+", folded(scan.stem))[-1] for scan in scans]
+    words = {place: re.split(r"[\W_]+", folded(scan.stem))[-1] for place, scan in scans.items()}
+    are_alike = len(words) > len(set(words.values())) == 1
     odd = [
-        f"{scan.name} as {name}"
-        for scan, name, word, own in zip(scans, names, words, endings, strict=True)
-        if len(set(words)) > 1 and word not in own and any(word in other for other in endings)
+        f"{scans[place].name} as {names[place]}"
+        for place, word in words.items()
+        if not are_alike and word not in endings[place] and any(word in other for other in endings)
     ]
     if odd:
         yield notice("other_channels", f"Some files are named as other channels. Check them: {some(odd)}.")
@@ -99,10 +104,13 @@ def _keys_in_order(
             raise UsageError(f"{keys[twice[0]]!r} and {key!r} both stand for {channels[twice[0]]}. Give one.")
         keys |= dict.fromkeys(places, key)
         names[key] = name
-    if lacking := [name for place, name in enumerate(channels) if place not in keys]:
+    lacking = {place: name for place, name in enumerate(channels) if place not in keys}
+    if lacking and (recipe.missing_channel == "error" or not keys):
         raise UsageError(
-            f"The dataset has the channels {some(channels, 20)}. Give {some(lacking, 20)} too. {_ONE_EACH}"
+            f"The dataset has the channels {some(channels, 20)}. Give {some(lacking.values(), 20)} too. {_ONE_EACH}"
         )
+    keys |= {place: place for place in lacking}
+    names |= lacking
     return [(key, names[key]) for key in dict.fromkeys(keys[place] for place in sorted(keys))]
 
 
@@ -133,7 +141,7 @@ def _image(name: str, value: Any) -> Role | Missing:
     storage.check_utf8([path])
     cause = "There is neither a scan nor a folder of DICOM files at this path."
     scans = scan_at(path)
-    return Role(name, scans) if scans else Missing(path, cause, "Check the path.")
+    return Role(name, scans) if scans else Missing(path, cause, "Check the path.", is_in_doubt=True)
 
 
 def _case_id(scans: Sequence[ScanFile]) -> str:

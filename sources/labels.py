@@ -1,12 +1,21 @@
 """Which labels are wanted, and what becomes of a case without one. `--unlabelled` is read here alone."""
 
-from collections.abc import Sequence, Set
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
+from typing import NamedTuple
 
 from voxelbeam.errors import Fault
-from voxelbeam.manifest import Notice, notice
+from voxelbeam.manifest import Notice, Unlabelled, notice
 from voxelbeam.recipe import Recipe
 from voxelbeam.transforms.case import Case
+
+_SKIPPED = "cases without a label, which --unlabelled skip leaves out"
+
+
+class DroppedCase(NamedTuple):
+    case: Case
+    reason: str
+    """As a plural phrase."""
 
 
 def wants_labels(recipe: Recipe) -> bool:
@@ -32,9 +41,29 @@ def needs_label(recipe: Recipe, split: str) -> bool:
     return wants_labels(recipe) and split != "test" and recipe.unlabelled == "error"
 
 
+def keeps_unlabelled(recipe: Recipe) -> bool:
+    """Whether a case without a label is trained on."""
+    return wants_labels(recipe) and recipe.unlabelled in ("background", "train")
+
+
+def counts_structures(recipe: Recipe) -> bool:
+    """Whether a case without any wanted structure is one without a label."""
+    return keeps_unlabelled(recipe) or recipe.unlabelled == "skip"
+
+
 def missing_label(place: str, cause: str, remedy: str = "Add it.") -> Fault:
     """The fault of a case at `place` that has no label, with the ways to do without one."""
-    return Fault(place, cause, f"{remedy} For cases without labels, use --unlabelled test or --truth none.")
+    ways = (
+        "For cases without labels, use --unlabelled test or --truth none. Or give --unlabelled background if they "
+        "have no finding, train to train on them with weight 0, or skip."
+    )
+    return Fault(place, cause, f"{remedy} {ways}")
+
+
+def doubted_absence(fault: Fault, recipe: Recipe) -> tuple[Fault, ...]:
+    """The faults of a case whose label may well exist. It must not be taught as having no finding."""
+    remedy = f"{fault.remedy} While it may have a label, --unlabelled background does not apply to it."
+    return (replace(fault, remedy=remedy),) if recipe.unlabelled == "background" else ()
 
 
 def split_if_unlabelled(case: Case, recipe: Recipe) -> str:
@@ -42,9 +71,40 @@ def split_if_unlabelled(case: Case, recipe: Recipe) -> str:
     return "test" if case.no_label and recipe.unlabelled == "test" else ""
 
 
+def settle_unlabelled(
+    cases: Sequence[Case], recipe: Recipe, held: Mapping[str, Unlabelled], holds_test_labels: bool
+) -> tuple[list[Case], list[DroppedCase], list[Notice]]:
+    """What `--unlabelled` makes of cases that have any split that they were given.
+
+    `held` is what became of those that the dataset holds, and `holds_test_labels` whether its test cases have any.
+    """
+    mode = recipe.unlabelled if wants_labels(recipe) else "error"
+    # As a challenge's are. Those cases have findings, which nobody has told.
+    are_withheld = not holds_test_labels and not any(case.labels for case in cases if case.split == "test")
+    kept, dropped, withheld = [], [], []
+    for case in cases:
+        if not case.no_label:
+            kept.append(case)
+        elif case.case_id in held:
+            kept.append(replace(case, unlabelled=held[case.case_id]))
+        elif case.split == "test" and (are_withheld or mode == "train"):
+            kept.append(case)
+            withheld += [case.case_id] if mode in ("background", "skip") else []
+        elif mode == "skip":
+            dropped.append(DroppedCase(case, _SKIPPED))
+        elif mode == "train":
+            kept.append(replace(case, unlabelled=mode, split="train" if case.split == "train" else ""))
+        else:
+            kept.append(replace(case, unlabelled=mode) if mode == "background" else case)
+    message = f"No test case has a label, so theirs are taken as withheld: --unlabelled {mode} leaves them as they are."
+    return kept, dropped, [notice("labels_withheld", message, withheld)] if withheld else []
+
+
 def label_faults(case: Case, split: str) -> tuple[Fault, ...]:
     """Those of a case that has ended up in `split`."""
-    return (case.no_label,) if case.no_label and split != "test" else ()
+    return (
+        (case.no_label,) if case.no_label and not (case.labels or case.unlabelled or split == "test") else ()
+    )
 
 
 def with_labels_agreed(cases: Sequence[Case], held_splits: Set[str], inherits_classes: bool) -> list[Case]:

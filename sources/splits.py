@@ -1,34 +1,49 @@
-"""Which split each case is in. It follows from names alone, so a faulty case moves no other."""
+"""Which split each case is in. It follows from names and a table's values alone, so a faulty case moves no other."""
 
 import hashlib
-import math
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 
-from voxelbeam.errors import DataError, Fault, plural, some
-from voxelbeam.manifest import Notice, notice
+from voxelbeam.errors import DataError, Fault, UsageError, plural, some
+from voxelbeam.manifest import CaseRow, Notice, Unlabelled, notice
 from voxelbeam.recipe import Recipe
-from voxelbeam.sources.labels import label_faults, split_if_unlabelled
+from voxelbeam.sources.labels import DroppedCase, label_faults, settle_unlabelled, split_if_unlabelled
+from voxelbeam.sources.metadata import Metadata
 from voxelbeam.sources.split_files import read_splits
+from voxelbeam.sources.strata import Stratum, held_out, share_folds, share_validation, small_strata, strata_of
 from voxelbeam.transforms.case import Case, split_order
 
 Cutoffs = tuple[tuple[str, str], ...]
 """Pairs of a hash and a split, rising: a new subject joins the first whose hash is not below its own."""
 
 _LAST_HASH = "f" * 64
+_OF_VALIDATION_SUBJECTS = "unlabelled cases of validation subjects, which may neither train nor validate"
 
 
-@dataclass(frozen=True)
+@dataclass
 class EarlierSplits:
     """How a dataset that is appended to was split."""
 
-    subjects: Mapping[str, str]
-    cutoffs: Cutoffs
-    cases: Mapping[str, tuple[str, str]] = field(default_factory=dict)
+    subjects: dict[str, str] = field(default_factory=dict)
+    cutoffs: Cutoffs = ()
+    cases: dict[str, tuple[str, str]] = field(default_factory=dict)
     """Each case's subject and split."""
+    unlabelled: dict[str, Unlabelled] = field(default_factory=dict)
+    """By case."""
+    strata: dict[str, Stratum] = field(default_factory=dict)
+    """Of each subject that could have been held out."""
+    has_test_labels: bool = False
+
+    def add(self, row: CaseRow) -> None:
+        self.subjects[row.subject], self.cases[row.case_id] = row.split, (row.subject, row.split)
+        self.unlabelled[row.case_id] = row.unlabelled
+        if row.split == "test":
+            self.has_test_labels |= row.label_voxels is not None
+        elif row.unlabelled != "train":
+            self.strata[row.subject] = row.stratum
 
 
 @dataclass(frozen=True)
@@ -36,6 +51,7 @@ class Assignment:
     cases: list[Case]
     cutoffs: Cutoffs = ()
     notices: list[Notice] = field(default_factory=list)
+    dropped: list[DroppedCase] = field(default_factory=list)
 
     @property
     def splits(self) -> tuple[str, ...]:
@@ -43,22 +59,26 @@ class Assignment:
 
 
 def assign_splits(
-    cases: Sequence[Case], recipe: Recipe, earlier: EarlierSplits | None = None, asked: Recipe | None = None
+    cases: Sequence[Case],
+    recipe: Recipe,
+    earlier: EarlierSplits | None = None,
+    asked: Recipe | None = None,
+    metadata: Metadata | None = None,
 ) -> Assignment:
     """`asked` is the recipe without its defaults: only a validation split that was asked for is missed."""
     notices: list[Notice] = []
-    cases = _with_subjects(cases, recipe, notices)
+    held = earlier or EarlierSplits()
+    cases, listed = _with_subjects(cases, recipe, notices), {}
+    if not recipe.fit_from:
+        listed = _listed_splits(recipe, notices)
+        cases = _with_held_splits(_with_given_splits(cases, listed, recipe, notices), held.cases, notices)
+    cases, dropped, withheld = settle_unlabelled(cases, recipe, held.unlabelled, held.has_test_labels)
+    notices += withheld
     if recipe.fit_from:
-        return Assignment([replace(case, split="test") for case in cases], ((_LAST_HASH, "test"),), notices)
-    held = earlier.cases if earlier else {}
-    listed = _listed_splits(recipe, notices)
-    cases = _with_held_splits(_with_given_splits(cases, listed, recipe, notices), held, notices)
+        tested = [replace(case, split="test") for case in cases]
+        return Assignment(tested, ((_LAST_HASH, "test"),), notices, dropped)
 
-    given: dict[str, set[str]] = defaultdict(set)
-    for case in cases:
-        given[case.subject] |= {case.split} - {""}
-    for subject in given.keys() & (earlier.subjects.keys() if earlier else ()):
-        given[subject].add(earlier.subjects[subject] if earlier else "")
+    given = _given_to_subjects(cases, held)
     free = sorted(
         (subject for subject, splits in given.items() if not splits), key=lambda s: _hash(recipe, s)
     )
@@ -67,26 +87,95 @@ def assign_splits(
     else:
         has_validation = any("validation" in splits for splits in given.values())
         cutoffs = _cutoffs([_hash(recipe, subject) for subject in free], recipe, has_validation)
-    for subject in free:
-        rank = _hash(recipe, subject)
-        given[subject] = {split for _, split in [pair for pair in cutoffs if rank <= pair[0]][:1]}
+        if recipe.stratify and (has_validation or not free):
+            raise UsageError(
+                "The source gives the splits, which leaves --stratify no choice. Leave it out, or give --folds."
+            )
+    if recipe.stratify and metadata:
+        cases = _with_strata(cases, given, held, metadata, notices)
+    given |= _chosen(free, cases, cutoffs, recipe, held, notices)
 
     if moved := [c.case_id for c in cases if not c.split and c.labels and given[c.subject] == {"test"}]:
         message = "Some labelled cases are in the test split, because another case of their subject is."
         notices.append(notice("subject_in_test", message, moved))
-    settled = [
-        _settled(case, {case.split} if case.case_id in held else given[case.subject]) for case in cases
-    ]
-    splits = {**(earlier.subjects if earlier else {}), **{case.subject: case.split for case in settled}}
+    settled = []
+    for case in cases:
+        case = _settled(case, {case.split} if case.case_id in held.cases else given[case.subject])
+        if case.unlabelled == "train" and case.split == "validation":
+            dropped.append(DroppedCase(case, _OF_VALIDATION_SUBJECTS))
+        else:
+            settled.append(case)
+    splits = {**held.subjects, **{case.subject: case.split for case in settled}}
     wanted = {*listed.values(), *(f"fold{fold}" for fold in range(recipe.folds or 0))}
-    wanted |= {"validation"} if asked and asked.validation else set()
+    wanted |= (
+        {"validation"} if asked and (asked.validation or (asked.stratify and not recipe.folds)) else set()
+    )
     if empty := sorted(wanted - {*splits.values(), *(case.split for case in settled)}, key=split_order):
         reasons = (
             f"The split {split} is empty: {_why_empty(split, settled, free, listed, recipe, bool(earlier))}"
             for split in empty
         )
         notices.append(notice("empty_split", " ".join(reasons)))
-    return Assignment(settled, cutoffs, notices + _alike_across_splits(splits))
+    return Assignment(settled, cutoffs, notices + _alike_across_splits(splits), dropped)
+
+
+def _given_to_subjects(cases: Sequence[Case], held: EarlierSplits) -> dict[str, set[str]]:
+    """The splits that each subject has so far. One without any label trains, with every fold too."""
+    given: dict[str, set[str]] = defaultdict(set)
+    for case in cases:
+        given[case.subject] |= {case.split, held.subjects.get(case.subject, "")} - {""}
+    for subject in given.keys() - {case.subject for case in cases if case.unlabelled != "train"}:
+        given[subject] = given[subject] or {"train"}
+    return given
+
+
+def _with_strata(
+    cases: Sequence[Case],
+    given: Mapping[str, set[str]],
+    held: EarlierSplits,
+    metadata: Metadata,
+    notices: list[Notice],
+) -> list[Case]:
+    """Test cases need no values, and a subject that the dataset holds keeps its stratum."""
+    counts = [case.unlabelled != "train" and "test" not in given[case.subject] for case in cases]
+    strata, faults = strata_of(cases, counts, metadata, held.strata, notices)
+    return [
+        replace(case, stratum=strata.get(case.subject, ()), faults=(*case.faults, *faults.get(place, ())))
+        for place, case in enumerate(cases)
+    ]
+
+
+def _chosen(
+    free: Sequence[str],
+    cases: Sequence[Case],
+    cutoffs: Cutoffs,
+    recipe: Recipe,
+    held: EarlierSplits,
+    notices: list[Notice],
+) -> dict[str, set[str]]:
+    """The split of each of the `free` subjects, which are in the order of their hashes."""
+    are_held_out = any(split == "validation" for _, split in cutoffs)
+    partly_labelled = {case.subject for case in cases if case.unlabelled == "train" and are_held_out}
+    partly_labelled &= set(free)
+    if not (recipe.stratify and cutoffs[1:]) and not partly_labelled:
+        ranks = {subject: _hash(recipe, subject) for subject in free}
+        return {
+            subject: {split for _, split in [pair for pair in cutoffs if rank <= pair[0]][:1]}
+            for subject, rank in ranks.items()
+        }
+    strata = {case.subject: case.stratum for case in cases}
+    # Holding such a subject out would cost its unlabelled cases.
+    in_turn = {subject: strata[subject] for subject in sorted(free, key=partly_labelled.__contains__)}
+    placed = [(stratum, held.subjects[subject]) for subject, stratum in held.strata.items()]
+    if recipe.folds:
+        chosen = share_folds(in_turn, placed, recipe.folds)
+    else:
+        chosen = share_validation(in_turn, placed, _share(recipe))
+    if recipe.stratify:
+        notices += small_strata(
+            [*placed, *((in_turn[name], split) for name, split in chosen.items())], recipe
+        )
+    return {subject: {split} for subject, split in chosen.items()}
 
 
 def _why_empty(
@@ -209,12 +298,15 @@ def _cutoffs(hashes: Sequence[str], recipe: Recipe, has_validation: bool) -> Cut
             )
         ends = [hashes[count * (fold + 1) // recipe.folds - 1] for fold in range(recipe.folds - 1)]
         return tuple((end, f"fold{fold}") for fold, end in enumerate([*ends, _LAST_HASH]))
-    # As a ratio again, since in floats 0.29 × 100 rounds down to 28.
-    share = Fraction(recipe.validation or 0).limit_denominator(10**9)
-    held_out = max(math.floor(share * count), int(count > 1))
-    if not share or not held_out or has_validation or recipe.splits:
+    wanted = held_out(count, _share(recipe))
+    if not wanted or has_validation or recipe.splits:
         return ((_LAST_HASH, "train"),)
-    return ((hashes[held_out - 1], "validation"), (_LAST_HASH, "train"))
+    return ((hashes[wanted - 1], "validation"), (_LAST_HASH, "train"))
+
+
+def _share(recipe: Recipe) -> Fraction:
+    """As a ratio again, since in floats 0.29 × 100 rounds down to 28."""
+    return Fraction(recipe.validation or 0).limit_denominator(10**9)
 
 
 def _settled(case: Case, splits: set[str]) -> Case:
@@ -229,4 +321,5 @@ def _settled(case: Case, splits: set[str]) -> Case:
             Fault(case.place, "The splits file puts it in no fold.", "List it there, or take it out.")
         )
     split = case.split or min(splits, default="train")
-    return replace(case, split=split, faults=(*faults, *label_faults(case, split)))
+    unlabelled = "" if (case.unlabelled, split) == ("train", "test") else case.unlabelled
+    return replace(case, split=split, faults=(*faults, *label_faults(case, split)), unlabelled=unlabelled)

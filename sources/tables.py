@@ -5,11 +5,13 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from voxelbeam.errors import BadFile
+from voxelbeam.recipe import Recipe
 from voxelbeam.text import read_rows
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx")
 _CASE_NAMES = ("case", "caseid", "id")
 _SUBJECT_NAMES = ("subject", "subjectid", "patient", "patientid", "participantid")
+_BLANKS = {"", "na", "n/a", "#n/a", "nan", "null", "-", "?"}
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,16 @@ def read_table(
             raise BadFile(path, f"Line {line} has no {key} name.", f"Name the {key}, or remove the line.")
         table.rows.append((line, row))
     return table
+
+
+def wanted_columns(recipe: Recipe) -> list[str]:
+    """Those whose values are read for each case, in lower case."""
+    return [name.lower() for name in (*(recipe.targets or ()), *(recipe.stratify or ()))]
+
+
+def is_blank(cell: str) -> bool:
+    """Whether a cell is empty, or says that it has no value."""
+    return cell.lower() in _BLANKS
 
 
 def plain(heading: str) -> str:

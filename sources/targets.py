@@ -1,20 +1,20 @@
-"""`--targets`: a value for each case, from `--metadata` or from the source's own table."""
+"""`--targets`: what the cells of a column mean, as a number, a word or a list of words for each case."""
 
 import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
-from voxelbeam import schema, storage
-from voxelbeam.errors import BadFile, DataError, Fault, UsageError, nearest, some
-from voxelbeam.manifest import Notice, Target, notice
+from voxelbeam import schema
+from voxelbeam.errors import Fault, UsageError, some
+from voxelbeam.manifest import Notice, Target, TargetValue, notice
 from voxelbeam.recipe import Recipe
-from voxelbeam.sources.collection import Collection
-from voxelbeam.sources.tables import Table, read_table
+from voxelbeam.sources.metadata import Column, Metadata
+from voxelbeam.sources.tables import wanted_columns
 from voxelbeam.transforms.case import Case
 
-_MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "-", "?"}
+_SEPARATOR = re.compile("[|;]")
 _NUMBER = re.compile(r"[-+−]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?", re.ASCII)
 _GROUPED = re.compile(r"[-+−]?[1-9]\d{0,2}(?P<mark>[.,\s'’])\d{3}((?P=mark)\d{3})*((?P<point>[.,])\d+)?")
 _FAILED_NUMBER = re.compile(r"#[A-Z/0]+[!?]|[-+]?inf(inity)?", re.IGNORECASE)
@@ -37,143 +37,70 @@ class Targeted:
     notices: tuple[Notice, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
-class _Cell:
-    text: str
-    table: str
-    line: int
+def attach_targets(cases: Sequence[Case], metadata: Metadata, inherited: Sequence[Target] = ()) -> Targeted:
+    """`cases`, whose subjects are assigned, with the values that the recipe's `targets` name.
 
-    @property
-    def place(self) -> str:
-        return f"{self.table}, line {self.line}"
-
-
-@dataclass
-class _Column:
-    """One target's cells, by the case's place in the list. A case without a row has none."""
-
-    name: str
-    cells: dict[int, _Cell] = field(default_factory=dict)
-    faults: dict[int, Fault] = field(default_factory=dict)
-
-    def filled(self) -> dict[int, _Cell]:
-        return {index: cell for index, cell in self.cells.items() if cell.text.lower() not in _MISSING}
-
-
-def attach_targets(
-    cases: Sequence[Case], collection: Collection, recipe: Recipe, inherited: Sequence[Target] = ()
-) -> Targeted:
-    """`cases`, whose subjects are assigned, with the values that `recipe.targets` names.
-
-    Each column is looked for in `recipe.metadata`, and then in the tables of `collection`. The `inherited`
-    targets of an earlier dataset fix each one's kind and words. A value that does not fit is a fault of its case.
+    The `inherited` targets of an earlier dataset fix each one's kind and words. A value that does not fit is a
+    fault of its case.
     """
+    recipe, earlier = metadata.recipe, {target.name.lower(): target for target in inherited}
+    if others := [name for name in recipe.multi_label or () if name.lower() not in wanted_columns(recipe)]:
+        raise UsageError(f"--multi-label {some(others)} is no target. Name it in --targets too.")
     if not recipe.targets:
-        return Targeted(list(cases))
-    metadata = [_read_metadata(storage.resolve(recipe.metadata), recipe.targets)] if recipe.metadata else []
-    earlier = {target.name.lower(): target for target in inherited}
-    values: list[dict[str, int | float | None]] = [{} for _ in cases]
+        return Targeted(list(cases), notices=tuple(metadata.notices(cases)))
+    values: list[dict[str, TargetValue]] = [{} for _ in cases]
     faults: dict[int, list[Fault]] = defaultdict(list)
     notices: list[Notice] = []
     targets, without_row = [], set()
     for name in recipe.targets:
         known = earlier.get(name.lower())
-        tables = _holding(name, metadata, collection.tables, may_lack=bool(known and recipe.fit_from))
-        notices += _shadowed(name, tables, collection.tables)
-        column = _joined(known.name if known else name, tables, cases)
-        target = known or _described(column)
-        own = _numbers(column) if target.kind == "number" else _indices(column, target)
+        column = metadata.column(
+            known.name if known else name, cases, "--targets", bool(known and recipe.fit_from)
+        )
+        target, own = read_target(column, recipe, known)
         for index in range(len(cases)):
-            values[index][target.name] = own.get(index, None if target.kind == "number" else -1)
+            values[index][target.name] = own.get(index, -1 if target.kind == "word" else None)
         for index, fault in column.faults.items():
             faults[index].append(fault)
         targets.append(target)
         notices += [] if known else _word_notices(target)
-        notices += _key_notices(target) if collection.kind != "images" else ()
-        without_row |= set(range(len(cases))) - column.cells.keys() if tables else set()
+        notices += _key_notices(target, recipe)
+        if empty := [cases[index].case_id for index in sorted(own) if own[index] == ()]:
+            message = f"Some cells of {target.name} are empty, and so list no word. Where it is not known, write n/a."
+            notices.append(notice("target_no_words", message, empty))
+        without_row |= set(range(len(cases))) - column.cells.keys() if column.has_table else set()
     if without_row:
         message = "Some cases have no row in the table of the targets, so their values are missing."
         notices.append(notice("targets_unlisted", message, [cases[i].case_id for i in sorted(without_row)]))
     targeted = [
-        replace(case, targets=values[index], faults=(*case.faults, *faults.get(index, ())))
+        replace(case, targets=values[index], faults=tuple(dict.fromkeys((*case.faults, *faults[index]))))
+        if index in faults
+        else replace(case, targets=values[index])
         for index, case in enumerate(cases)
     ]
-    return Targeted(targeted, tuple(targets), (*notices, *_unused_columns(metadata, recipe.targets, cases)))
+    return Targeted(targeted, tuple(targets), (*notices, *metadata.notices(cases)))
 
 
-def _read_metadata(path: str, targets: Sequence[str]) -> Table:
-    table = read_table(path, holding={name.lower() for name in targets}) or read_table(path, by_subject=True)
-    if table is None:
-        raise BadFile(path, f"It has no header row with {some(targets)}.", "Add one, or mend --targets.")
-    return table
-
-
-def _column_of(table: Table, name: str) -> str | None:
-    return next(
-        (own for own, heading in table.headings.items() if name.lower() in (own, heading.lower())), None
-    )
-
-
-def _holding(name: str, metadata: Sequence[Table], own: Sequence[Table], may_lack: bool) -> list[Table]:
-    """The tables that give a target."""
-    for tables in (metadata, own):
-        if found := [table for table in tables if _column_of(table, name)]:
-            return found
-    if may_lack:
-        return []
-    if not metadata and not own:
+def read_target(
+    column: Column, recipe: Recipe, known: Target | None = None
+) -> tuple[Target, dict[int, TargetValue]]:
+    """What a column holds, unless that is `known`, and the value of each case that has one. Faults are added to it."""
+    lists_words = column.name.lower() in (name.lower() for name in recipe.multi_label or ())
+    if lists_words and known and known.kind != "words":
         raise UsageError(
-            f"--targets {name} needs a table, and the source has none. Give one with --metadata."
+            f"--multi-label {column.name}: the earlier dataset has one value of it for each case."
         )
-    headings = list(dict.fromkeys(h for table in (*metadata, *own) for h in table.headings.values()))
-    raise UsageError(
-        f"--targets names {name}, but {some(table.path for table in (*metadata, *own))} has the columns "
-        f"{some(headings, 20)}.{nearest(name, headings)}"
-    )
+    if lists_words and not known:
+        words = {word for cell in column.filled().values() for word in _listed_words(cell.text)}
+        if not words:
+            raise UsageError(f"--multi-label {column.name}: no case's cell lists a word.")
+        known = Target(name=column.name, kind="words", words=tuple(sorted(words)))
+    target = known or _described(column)
+    return target, _numbers(column) if target.kind == "number" else _indices(column, target)
 
 
-def _shadowed(name: str, used: Sequence[Table], own: Sequence[Table]) -> Iterator[Notice]:
-    paths = {storage.resolve(table.path) for table in own if _column_of(table, name)}
-    if unused := sorted(paths - {storage.resolve(table.path) for table in used}):
-        message = f"The column {name} of {some(unused)} is unused, since --metadata has one too."
-        yield notice("unused_metadata", message)
-
-
-def _composed(text: str) -> str:
-    return unicodedata.normalize("NFC", text)
-
-
-def _key(table: Table, cases: Sequence[Case]) -> tuple[str, list[str]]:
-    """The column to join by, and each case's name in it. Without the usual headings, the cells tell."""
-    usual = [("case", False), ("subject", True), ("case", True), ("subject", False)]
-    others = [] if table.key else [(column, by) for column in table.columns for by in (False, True)]
-    for column, by_subject in (*usual, *others):
-        cells = {_composed(row[column]) for _, row in table.rows} if column in table.columns else set()
-        # A frame without a row of its own takes its scan's.
-        names = [c.subject if by_subject else c.case_id if c.case_id in cells else c.scan_id for c in cases]
-        if not cells.isdisjoint(names):
-            return column, names
-    column, ids = table.key or table.columns[0], [case.case_id for case in cases]
-    raise DataError(
-        f"{table.path} names none of the cases or subjects: it has {some((r[column] for _, r in table.rows), 3)}, "
-        f"and the source has {some(ids, 3)}. Give it a column case or subject with those names."
-    )
-
-
-def _joined(name: str, tables: Sequence[Table], cases: Sequence[Case]) -> _Column:
-    column = _Column(name)
-    for table in tables:
-        (key, names), heading = _key(table, cases), _column_of(table, name) or ""
-        cells = defaultdict(list)
-        for line, row in table.rows:
-            cells[_composed(row[key])].append(_Cell(_composed(row[heading]), table.path, line))
-        for index, own in enumerate(names):
-            for cell in cells.get(own, ()):
-                first = column.cells.setdefault(index, cell)
-                if first.text != cell.text:
-                    cause = f"Its {name} is {first.text!r} here, and {cell.text!r} at {cell.place}."
-                    column.faults[index] = Fault(first.place, cause, f"Give {own} one row.")
-    return column
+def _listed_words(text: str) -> list[str]:
+    return [word for part in _SEPARATOR.split(text) if (word := part.strip())]
 
 
 def _is_number(text: str) -> bool:
@@ -181,7 +108,7 @@ def _is_number(text: str) -> bool:
     return bool(_NUMBER.fullmatch(text) or _GROUPED.fullmatch(text))
 
 
-def _described(column: _Column) -> Target:
+def _described(column: Column) -> Target:
     texts = {cell.text for cell in column.filled().values()}
     numbers = set(filter(_is_number, texts))
     words = {text for text in texts - numbers if not _FAILED_NUMBER.fullmatch(text)}
@@ -191,13 +118,13 @@ def _described(column: _Column) -> Target:
     return Target(name=column.name, kind="word", words=tuple(sorted(texts)))
 
 
-def _numbers(column: _Column) -> dict[int, int | float | None]:
+def _numbers(column: Column) -> dict[int, TargetValue]:
     """The column's values. Faults are added to it."""
     cells = column.filled()
     texts = {index: unicodedata.normalize("NFKC", cell.text) for index, cell in cells.items()}
     plain = (text for text in texts.values() if _NUMBER.fullmatch(text) and not _GROUPED.fullmatch(text))
     decimal_mark = "," if any("," in text for text in plain) else "."
-    values: dict[int, int | float | None] = {}
+    values: dict[int, TargetValue] = {}
     for index, cell in cells.items():
         try:
             values[index] = _number(texts[index], decimal_mark)
@@ -224,12 +151,16 @@ def _number(text: str, decimal_mark: str) -> float:
     return value
 
 
-def _indices(column: _Column, target: Target) -> dict[int, int | float | None]:
-    """The place of each of the column's words among the target's. Faults are added to it."""
+def _indices(column: Column, target: Target) -> dict[int, TargetValue]:
+    """The places of the column's words among the target's. Faults are added to it."""
     places = {word: place for place, word in enumerate(target.words)}
-    values: dict[int, int | float | None] = {}
+    values: dict[int, TargetValue] = {}
+    if target.kind == "words":
+        values |= {index: () for index, cell in column.cells.items() if not cell.text}
     for index, cell in column.filled().items():
-        if cell.text in places:
+        if target.kind == "words" and places.keys() >= (words := set(_listed_words(cell.text))):
+            values[index] = tuple(sorted(places[word] for word in words))
+        elif cell.text in places:
             values[index] = places[cell.text]
         else:
             cause = (
@@ -240,10 +171,12 @@ def _indices(column: _Column, target: Target) -> dict[int, int | float | None]:
     return values
 
 
-def _key_notices(target: Target) -> Iterator[Notice]:
-    if (name := target.name) in _PATCH_KEYS:
+def _key_notices(target: Target, recipe: Recipe) -> Iterator[Notice]:
+    keys = _PATCH_KEYS | ({"annotated": "the annotated classes"} if recipe.absent_class == "unknown" else {})
+    keys |= {"present": "the channels that are there"} if recipe.missing_channel == "zero" else {}
+    if (name := target.name) in keys:
         message = (
-            f"The target {name} is named as the key under which patches give {_PATCH_KEYS[name]}. Where they have "
+            f"The target {name} is named as the key under which patches give {keys[name]}. Where they have "
             f"that, the target is under {schema.target(name)}, and elsewhere a program may take it for that. "
             f"Rename its column, as to case_{name}."
         )
@@ -257,17 +190,10 @@ def _word_notices(target: Target) -> Iterator[Notice]:
     if alike := [" and ".join(words) for words in spellings.values() if len(words) > 1]:
         message = f"The target {target.name} counts {some(alike)} as different words. Spell each in one way."
         yield notice("target_spellings", message)
-    if any(map(_is_number, target.words)):
+    if listing := list(filter(_SEPARATOR.search, target.words)):
+        message = f"The target {target.name} takes cells such as {listing[0]!r} for one word each."
+        yield notice("target_lists", f"{message} If they list several, give --multi-label {target.name}.")
+    if target.kind == "word" and any(map(_is_number, target.words)):
         words = some(word for word in target.words if not _is_number(word))
         message = f"The target {target.name} is stored as words, its numbers too, since it has {words}."
         yield notice("target_mixed", f"{message} If it is a number, leave those cells empty.")
-
-
-def _unused_columns(
-    metadata: Sequence[Table], targets: Sequence[str], cases: Sequence[Case]
-) -> Iterator[Notice]:
-    for table in metadata:
-        used = {_key(table, cases)[0], *(_column_of(table, name) for name in targets)}
-        if unused := [heading for name, heading in table.headings.items() if name not in used]:
-            message = f"Some columns of {table.path} are unused: {some(unused, len(unused))}."
-            yield notice("unused_metadata", f"{message} --targets names those to store.")

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from voxelbeam.errors import Fault
 from voxelbeam.geometry import Grid
+from voxelbeam.manifest import TargetValue, Unlabelled
 from voxelbeam.storage import Entry, common_folder
 
 
@@ -68,7 +69,7 @@ class Case:
     """The layout's map from source value to class, which the recipe's adds to."""
     source_values: dict[int, int] = field(default_factory=dict)
     """The value that a class has in this case's source, where the layout knows that without a label file."""
-    targets: dict[str, int | float | None] = field(default_factory=dict)
+    targets: dict[str, TargetValue] = field(default_factory=dict)
     """As `CaseRow.targets` holds them."""
     duplicates: int | None = None
     faults: tuple[Fault, ...] = ()
@@ -80,6 +81,10 @@ class Case:
     """Set when appending a case that the dataset may hold already."""
     frame_of: str = ""
     """The name that its scan has as a whole, if it is one frame."""
+    missing_channels: tuple[int, ...] = ()
+    """Those that it may do without. `images` holds the others."""
+    unlabelled: Unlabelled = ""
+    stratum: tuple[str, ...] = ()
 
     @property
     def scan_id(self) -> str:
@@ -88,6 +93,17 @@ class Case:
     @property
     def sources(self) -> tuple[Source, ...]:
         return (*self.images, *self.labels)
+
+    @property
+    def placed_images(self) -> dict[int, Source]:
+        """Each by the index of the first channel that it holds."""
+        placed, index = {}, 0
+        for source in self.images:
+            while index in self.missing_channels:
+                index += 1
+            placed[index] = source
+            index += len(source.take)
+        return placed
 
     @property
     def files(self) -> list[Entry]:

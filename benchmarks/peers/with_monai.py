@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from monai import transforms
-from monai.data import DataLoader, Dataset, PersistentDataset, set_track_meta
+from monai.data import DataLoader, Dataset, PersistentDataset, ThreadDataLoader, set_track_meta
 
 from benchmarks.peers import common, timing
 
@@ -47,7 +47,7 @@ def _cache(dataset: PersistentDataset, index: int) -> None:
     dataset[index]  # Not returned, so that no voxels pass between processes.
 
 
-def batches(request: timing.Request, in_memory: bool = False) -> tuple[Any, int]:
+def batches(request: timing.Request, in_memory: bool = False, on_threads: bool = False) -> tuple[Any, int]:
     set_track_meta(False)
     steps = [transforms.RandSpatialCropSamplesd(KEYS, timing.PATCH, request.each)]
     if request.augment:
@@ -66,7 +66,8 @@ def batches(request: timing.Request, in_memory: bool = False) -> tuple[Any, int]
         dataset = PersistentDataset(cases, steps, request.prepared)
     volumes = max(1, timing.BATCH_SIZE // request.each)
     endless = torch.utils.data.RandomSampler(dataset, num_samples=10**9)
-    loader = DataLoader(dataset, batch_size=volumes, sampler=endless, num_workers=common.WORKERS)
+    kind = functools.partial(ThreadDataLoader, use_thread_workers=True) if on_threads else DataLoader
+    loader = kind(dataset, batch_size=volumes, sampler=endless, num_workers=common.WORKERS)
     return loader, volumes * request.each
 
 
@@ -75,4 +76,7 @@ if __name__ == "__main__":
     if options.source:
         prepare(options.source, options.out, options.spacing)
     else:
-        timing.serve(workers=batches, in_memory=functools.partial(batches, in_memory=True))
+        in_memory = functools.partial(batches, in_memory=True)
+        timing.serve(
+            workers=batches, in_memory=in_memory, threads=functools.partial(in_memory, on_threads=True)
+        )

@@ -27,6 +27,13 @@ def in_workers(request: timing.Request, label_dtype: str | None = None) -> tuple
     return loader, timing.BATCH_SIZE
 
 
+def on_threads(request: timing.Request, label_dtype: str | None = None) -> tuple[Any, int]:
+    batches = patches(request, label_dtype).batches(timing.BATCH_SIZE, common.WORKERS)
+    return (
+        {key: torch.from_numpy(array) for key, array in batch.items()} for batch in batches
+    ), timing.BATCH_SIZE
+
+
 def mapped(
     request: timing.Request, image_type: Any = None, label_type: Any = None
 ) -> Iterator[list[np.ndarray]]:
@@ -49,6 +56,8 @@ if __name__ == "__main__":
         mapped=lambda request: (mapped(request), 1),
         mapped_and_cast=lambda request: (mapped(request, ml_dtypes.bfloat16, np.int32), 1),
         alone=lambda request: (patches(request), 1),
+        threads=on_threads,
+        threads_and_byte_labels=functools.partial(on_threads, label_dtype="uint8"),
         workers=in_workers,
         byte_labels=functools.partial(in_workers, label_dtype="uint8"),
     )

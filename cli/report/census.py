@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from voxelbeam.manifest import CaseRow, Manifest
+from voxelbeam.manifest import CaseRow, Manifest, TargetValue, Unlabelled
 from voxelbeam.transforms.plausibility.outliers import Measures, measures_of
 
 
@@ -17,7 +17,10 @@ class CaseFacts:
     label_voxels_kept: int
     ignored_voxels: int
     warnings: dict[str, str]
-    targets: dict[str, int | float | None]
+    targets: dict[str, TargetValue]
+    unlabelled: Unlabelled
+    unknown_classes: tuple[int, ...]
+    missing_channels: tuple[int, ...]
 
 
 @dataclass
@@ -46,6 +49,9 @@ class Census:
                 ignored_voxels=row.ignored_voxels,
                 warnings=row.warnings,
                 targets=row.targets,
+                unlabelled=row.unlabelled,
+                unknown_classes=row.unknown_classes,
+                missing_channels=row.missing_channels,
             )
             census.cases.append(case)
             census.subjects[row.split].add(row.subject)

@@ -74,6 +74,7 @@ def write_report(out: str, to: str | None = None) -> str:
         sampled=sum(bool(preview.stored) for preview in sample),
         intensities=_intensities(manifest, [preview for preview in sample if preview.stored]),
         classes=list(tables.classes(manifest, census)),
+        coverage=tables.coverage(manifest, census),
         spreads=tables.spreads(census),
         duplicates=tables.duplicates(census),
         cut=tables.cut_labels(census),
@@ -101,9 +102,12 @@ def _read_previews(
     shown = list(findings)[: max(_SUSPECT_CARDS, _CARDS - len(ordinary))]
     shown += sorted(ordinary[: _CARDS - len(shown)])
 
-    channels = {name: findings[name][0].channel if name in findings else 0 for name in shown}
     wanted = {*shown, *sampled}
     rows = {row.case_id: row for row in read_cases(folder, manifest) if row.case_id in wanted}
+    channels = {name: findings[name][0].channel if name in findings else 0 for name in shown}
+    for name, channel in channels.items():
+        while channel in rows[name].missing_channels:
+            channel = channels[name] = (channel + 1) % len(manifest.channels)
     previews = {name: preview_case(folder, manifest, row, channels.get(name)) for name, row in rows.items()}
     cards = [Card(rows[name], findings.get(name, ()), channels[name], previews[name]) for name in shown]
     return cards, [previews[name] for name in sampled]

@@ -113,5 +113,7 @@ def _describe(outlier: Outlier) -> str:
 
 def _missing_classes(manifest: Manifest, census: Census) -> Iterator[tuple[int, Finding]]:
     for number, index, having in lacking_a_usual_class(census.measures):
+        if index in census.cases[number].unknown_classes:
+            continue
         text = f"No {manifest.labels[index].name}, which {plural(having, 'case')} have"
         yield number, Finding("missing class", _MISSING_CLASS_SCORE, text, True)

@@ -1,6 +1,6 @@
 """The rows of the page's tables."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -30,6 +30,18 @@ class ClassRow:
     """Of all labelled voxels."""
     cases: int
     absent_from: Sequence[str]
+
+
+@dataclass(frozen=True)
+class CoverageRow:
+    """The cases that have the same classes annotated, and the same channels."""
+
+    annotated: Sequence[Label]
+    unknown: Sequence[Label]
+    missing: Sequence[str]
+    unlabelled: str
+    cases: Sequence[CaseFacts]
+    by_split: Counter[str]
 
 
 @dataclass(frozen=True)
@@ -74,6 +86,31 @@ def classes(manifest: Manifest, census: Census) -> Iterator[ClassRow]:
         cases = census.class_cases[label.index]
         absent = [split for split in manifest.splits if split in with_labels and not cases[split]]
         yield ClassRow(label, label.voxels / labelled, cases.total(), absent)
+
+
+def coverage(manifest: Manifest, census: Census) -> list[CoverageRow]:
+    """The commonest first. There are none unless the dataset was built for cases that lack something."""
+    if not (manifest.annotated or manifest.present or any(case.unlabelled for case in census.cases)):
+        return []
+    alike = defaultdict(list)
+    for case in sorted(census.cases, key=lambda case: case.case_id):
+        alike[
+            case.unlabelled if case.labelled else "none", case.unknown_classes, case.missing_channels
+        ].append(case)
+    rows = []
+    for (unlabelled, unknown, missing), cases in sorted(alike.items(), key=lambda pair: -len(pair[1])):
+        classes = () if unlabelled else manifest.labels[1:]
+        rows.append(
+            CoverageRow(
+                [label for label in classes if label.index not in unknown],
+                [label for label in classes if label.index in unknown],
+                [manifest.channels[index].name for index in missing],
+                unlabelled,
+                cases,
+                Counter(case.split for case in cases),
+            )
+        )
+    return rows
 
 
 def spreads(census: Census) -> list[tuple[Measure, Spread]]:

@@ -2,8 +2,7 @@
 
 import io
 import itertools
-import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -16,8 +15,9 @@ from voxelbeam.dataset.record import Record
 from voxelbeam.dataset.selection import CaseEntry, Selection
 from voxelbeam.dataset.shards import ShardFile
 from voxelbeam.geometry import Affine, Box, Shape, Spacing
-from voxelbeam.manifest import Manifest
+from voxelbeam.manifest import Manifest, Target, TargetValue
 from voxelbeam.records import numpy_dtype, parse_example, read_records
+from voxelbeam.targets import target_array
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,14 +29,18 @@ class StoredCase:
         image: float32 `[D, H, W, C]`. A picture is `[1, H, W, 3]`, from 0 to 255.
         label: Class indices `[D, H, W]`, of the manifest's `label_dtype`. None where the case has no label.
         weight: float32 `[D, H, W]`: 0 where nobody annotated, and `label` holds class 0; elsewhere 1.
-            None unless the dataset has an ignored label.
+            None unless the dataset has an ignored label, or was built with `--unlabelled train`.
         spacing: In mm along D, H, W. None where the source does not say.
         affine: From (W, H, D, 1) indices of these arrays to NIfTI's world, which makes it the affine of
             `label.T`. None where the source does not say.
         subject: Whose scan it is.
         split: Such as `train` or `fold0`.
-        targets: By name, each target's number or the index of its word. A missing one is NaN or -1.
+        targets: By name, each target's number, the index of its word, or float32 `[words]` with 1 for each that it
+            lists. A missing one is NaN, or -1 for a word.
         background: float32 `[C]`: what pads each channel. None for a picture.
+        annotated: float32 `[K]`: 0 for each class that nobody annotated here. None unless the dataset was built
+            with `--absent-class unknown`, and the case has a label.
+        present: float32 `[C]`: 0 for each channel that it lacks. None unless built with `--missing-channel zero`.
     """
 
     case_id: str
@@ -47,8 +51,10 @@ class StoredCase:
     affine: NDArray[np.float64] | None = field(repr=False)
     subject: str
     split: str
-    targets: Mapping[str, int | float]
+    targets: Mapping[str, Any]
     background: NDArray[np.float32] | None = field(default=None, repr=False)
+    annotated: NDArray[np.float32] | None = field(default=None, repr=False)
+    present: NDArray[np.float32] | None = field(default=None, repr=False)
 
 
 class CaseArrays(NamedTuple):
@@ -71,19 +77,22 @@ def read_case(manifest: Manifest, file: ShardFile, entry: CaseEntry) -> StoredCa
         image = with_background(voxels.image, background)
         if voxels.label is not None:
             label, weight = voxels.label, take_out_ignored(voxels.label, manifest.ignore_index)
-        affine = affine_from(entry.affine, voxels.origin)
-    targets = target_values(manifest, entry)
+        if weight is not None and entry.is_weightless:  # Its padding too.
+            weight[...] = 0
+        affine = affine_from(entry.grid.affine if entry.grid else None, voxels.origin)
     return StoredCase(
         entry.case_id,
         image,
         label,
         weight,
-        entry.spacing,
+        entry.grid.spacing if entry.grid else None,
         affine,
         entry.subject,
         entry.split,
-        targets,
+        {target.name: _plain_value(target, entry.targets.get(target.name)) for target in manifest.targets},
         background,
+        _annotated_classes(manifest, entry) if entry.labelled else None,
+        present_channels(manifest, entry.missing_channels),
     )
 
 
@@ -193,15 +202,40 @@ def take_out_ignored(label: NDArray[Any], ignore_index: int | None) -> NDArray[n
     return weight
 
 
-def target_values(manifest: Manifest, entry: CaseEntry) -> dict[str, int | float]:
-    values: dict[str, int | float] = {}
+def case_values(
+    selection: Selection, entry: CaseEntry, taken: Collection[str] = ()
+) -> dict[str, NDArray[Any]]:
+    """All that belongs to a whole case, by its key in a batch. A target makes way for the keys that are `taken`."""
+    manifest = selection.manifest
+    lacks = {
+        "annotated": _annotated_classes(manifest, entry) if selection.labelled else None,
+        "present": present_channels(manifest, entry.missing_channels),
+    }
+    values = {key: flags for key, flags in lacks.items() if flags is not None}
     for target in manifest.targets:
-        value = entry.targets.get(target.name)
-        if target.kind == "word":
-            values[target.name] = -1 if value is None else int(value)
-        else:
-            values[target.name] = math.nan if value is None else float(value)
+        key = schema.target(target.name) if target.name in (*taken, *values) else target.name
+        values[key] = target_array(target, entry.targets.get(target.name))
     return values
+
+
+def present_channels(manifest: Manifest, missing: Sequence[int]) -> NDArray[np.float32] | None:
+    return _all_but(missing, len(manifest.present))
+
+
+def _annotated_classes(manifest: Manifest, entry: CaseEntry) -> NDArray[np.float32] | None:
+    """A weightless case from before the dataset had `annotated` lists no unknown classes, and knows none."""
+    unknown = range(1, len(manifest.annotated)) if entry.is_weightless else entry.unknown_classes
+    return _all_but(unknown, len(manifest.annotated))
+
+
+def _all_but(zeros: Sequence[int], count: int) -> NDArray[np.float32] | None:
+    return np.array([index not in zeros for index in range(count)], np.float32) if count else None
+
+
+def _plain_value(target: Target, value: TargetValue) -> Any:
+    """A number as the table has it, and not rounded to float32."""
+    array = target_array(target, value)
+    return array if array.ndim else value if isinstance(value, float) else array.item()
 
 
 def _picture_pixels(manifest: Manifest, file: ShardFile, entry: CaseEntry) -> NDArray[np.float32]:

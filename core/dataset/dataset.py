@@ -1,17 +1,18 @@
 """`voxelbeam.open`: a finished dataset as NumPy arrays."""
 
-import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from numpy.typing import DTypeLike
 
 from voxelbeam.dataset import checks
+from voxelbeam.dataset.balance import checked_balance
 from voxelbeam.dataset.cases import StoredCase, read_case
 from voxelbeam.dataset.labels import Labels, checked_label_dtype, checked_labels
 from voxelbeam.dataset.patches import Patches, Transform
+from voxelbeam.dataset.placing import AroundPoints, Centre, InTurn
 from voxelbeam.dataset.sampling import Sampler
-from voxelbeam.dataset.selection import Path, Selection, choose_splits
+from voxelbeam.dataset.selection import Path, Selection
 from voxelbeam.errors import UsageError, nearest
 from voxelbeam.geometry import triple
 from voxelbeam.manifest import Manifest, dataset_folder
@@ -54,8 +55,8 @@ class Dataset:
         """
         if split is None and fold is not None:
             raise checks.refusal("fold", fold, 'give split="train" or split="validation" with it.')
-        splits = self._whole.splits if split is None else choose_splits(self.manifest, split, fold)
-        return [case_id for case_id, entry in self._entries.items() if entry.split in splits]
+        selection = self._whole if split is None else self._whole.of_split(split, fold)
+        return [case_id for case_id, entry in self._entries.items() if selection.takes(entry)]
 
     def __getitem__(self, case_id: str) -> StoredCase:
         if case_id not in self._entries:
@@ -79,8 +80,12 @@ class Dataset:
         sampling: str = "uniform",
         pad: str = "background",
         channels_first: bool = False,
+        balance: str | None = None,
+        cases: Iterable[str] | None = None,
+        centres: Iterable[Centre] | None = None,
+        space: str | None = None,
     ) -> Patches:
-        """Random patches, for `torch.utils.data.DataLoader` or `grain.MapDataset.source`.
+        """Patches, for their own `batches`, `torch.utils.data.DataLoader` or `grain.MapDataset.source`.
 
         Args:
             split: A split, or a list of them.
@@ -95,19 +100,23 @@ class Dataset:
             sampling: Where the others lie: `uniform`, `center`, or `normal` about the middle.
             pad: What fills a patch beyond a small case: `background` or `edge`.
             channels_first: Whether the channel axis comes before the spatial ones.
+            balance: A target, each of whose words is drawn equally often.
+            cases: The ids of the only cases to draw from, which lie in `split`.
+            centres: Pairs of a case's id and a point `(x, y, z)` in mm. Item i is the patch around point i.
+            space: Of those points: `LPS` or `RAS`.
 
         Returns:
             A sequence of dicts of writable arrays. `image` is float32. `label` is int64 without a channel
             axis for `index`, and else float32 with one; it is absent where the cases have no labels. `case`
             is the place of the patch's case in `cases()`. A dataset with an ignored label adds `weight`, and
-            one with targets adds each under its name.
+            one with targets adds each under its name. `annotated` and `present` are as a whole case has them.
         """
         manifest = self.manifest
         if manifest.kind == "images":
             raise UsageError(
                 f"{self._whole.folder} holds pictures. Index it by case, or use loaders.image_input."
             )
-        selection = dataclasses.replace(self._whole, splits=choose_splits(manifest, split, fold))
+        selection = self._whole.of_split(split, fold).of_cases(cases)
         selection.check_sizes()
         sides = selection.patch_sides(patch)
         sampler = Sampler(triple((1, *sides)[-3:]), sampling, foreground_share)
@@ -119,17 +128,30 @@ class Dataset:
             )
         label_form = checked_labels(selection, labels)
         selection.warn_of_dropped_labels()
-        records = sum(entry.records for entry in selection.cases)  # Read before any worker is forked.
+        seed = None if seed is None else checks.whole("seed", seed, least=0)
+        placing: InTurn | AroundPoints
+        if centres is not None:
+            chosen = {"count": count, "balance": balance, "foreground_share": foreground_share or None}
+            chosen["sampling"] = None if sampling == "uniform" else sampling
+            for name, value in chosen.items():
+                if value is not None:
+                    raise checks.refusal(name, value, "the centres say where each patch lies. Leave it out.")
+            placing = AroundPoints.checked(selection, centres, space)
+        elif space is not None:
+            raise checks.refusal("space", space, "it is that of centres. Give those too, or leave it out.")
+        else:
+            records = sum(entry.records for entry in selection.chosen)  # Read before any worker is forked.
+            length = records if count is None else checks.whole("count", count)
+            placing = InTurn(selection, length, seed, checked_balance(selection, balance))
         return Patches(
-            selection=selection,
-            length=records if count is None else checks.whole("count", count),
+            placing=placing,
             sides=sides,
             sampler=sampler,
             labels=label_form,
             label_dtype=checked_label_dtype(label_dtype, label_form, len(manifest.labels)),
             pad=checks.one_of("pad", pad, ["background", "edge"]),
             channels_first=bool(channels_first),
-            seed=None if seed is None else checks.whole("seed", seed, least=0),
+            seed=seed,
             transform=transform,
         )
 

@@ -42,13 +42,11 @@ def checked_label_dtype(label_dtype: Any, labels: CheckedLabels, classes: int) -
     return name
 
 
-def formed(
-    label: NDArray[Any], labels: CheckedLabels, classes: int, dtype: str, channels_first: bool
-) -> NDArray[Any]:
-    """Class indices, or else a channel of 0 and 1 for each region."""
+def region_members(labels: CheckedLabels, classes: int, dtype: str) -> NDArray[Any] | None:
+    """`[regions, classes]`, with 1 where a region holds a class. None for indices."""
     regions: Sequence[Sequence[int]]
     if labels == "index":
-        return label.astype(dtype, copy=False)
+        return None
     if labels == "binary":
         regions = [range(1, classes)]
     elif isinstance(labels, str):
@@ -58,7 +56,7 @@ def formed(
     members = np.zeros((len(regions), classes), dtype)
     for row, region in zip(members, regions, strict=True):
         row[list(region)] = 1
-    return members.take(label, axis=1) if channels_first else members.T.take(label, axis=0)
+    return members
 
 
 def _is_region(region: Any, classes: int) -> bool:

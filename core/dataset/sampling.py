@@ -39,8 +39,14 @@ class Sampler:
             start = np.rint(random.normal(extent / 2, extent / 8) - sides / 2).astype(int)
         else:
             start = random.integers(first, last, endpoint=True)
-        start = start.clip(first, last)
-        return Box(triple(start.tolist()), triple((start + sides).tolist()))
+        return self._box_at(start.clip(first, last))
+
+    def around(self, voxel: Shape) -> Box:
+        """With the voxel in its middle, even where it then reaches outside the record."""
+        return self._box_at(np.array(voxel) - np.array(self.shape) // 2)
+
+    def _box_at(self, start: NDArray[np.int64]) -> Box:
+        return Box(triple(start.tolist()), triple((start + self.shape).tolist()))
 
 
 def _foreground_voxel(record: Record, random: np.random.Generator) -> NDArray[np.int64] | None:

@@ -3,17 +3,17 @@
 import os
 import warnings
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 from voxelbeam import storage
 from voxelbeam.dataset import checks
 from voxelbeam.dataset.shards import ShardFile
-from voxelbeam.errors import DataError, UsageError, plural, some
-from voxelbeam.geometry import Affine, Shape, Spacing, shape_text, triple
-from voxelbeam.manifest import Manifest, Shard, TilesPlace, dataset_folder, read_cases
+from voxelbeam.errors import DataError, UsageError, nearest, plural, some
+from voxelbeam.geometry import Grid, Shape, shape_text, triple
+from voxelbeam.manifest import Manifest, Shard, TargetValue, TilesPlace, dataset_folder, read_cases
 from voxelbeam.tiles.head import are_known
 
 Path = str | os.PathLike[str]
@@ -33,9 +33,14 @@ class CaseEntry(NamedTuple):
     ignored_voxels: int
     subject: str
     split: str
-    affine: Affine | None
-    spacing: Spacing | None
-    targets: dict[str, int | float | None]
+    grid: Grid | None
+    origin: Shape
+    """Where its first voxel lies on `grid`."""
+    targets: dict[str, TargetValue]
+    is_weightless: bool
+    """Whether it came without a label, and trains with weight 0."""
+    unknown_classes: tuple[int, ...]
+    missing_channels: tuple[int, ...]
     tiles: TilesPlace | None
 
 
@@ -46,6 +51,10 @@ class Selection:
     folder: str
     manifest: Manifest
     splits: tuple[str, ...]
+    validates: bool = False
+    """Whether these are a fold as `validation`, which leaves out the cases that only train."""
+    only: frozenset[str] | None = None
+    """The cases that were asked for, if any were."""
 
     @classmethod
     def open(
@@ -55,13 +64,37 @@ class Selection:
         if pictures != (manifest.kind == "images"):
             loader = "train_input, eval_input or predict" if pictures else "image_input"
             raise UsageError(f"{path} holds {manifest.kind}. Read it with {loader}.")
-        selection = cls(dataset_folder(path), manifest, choose_splits(manifest, split, fold))
+        selection = cls(dataset_folder(path), manifest, ()).of_split(split, fold)
         selection.check_sizes()
         return selection
 
+    def of_split(self, split: str | Sequence[str], fold: int | None) -> Self:
+        """The arguments `split` and `fold`."""
+        splits, names = _choose_splits(self.manifest, split, fold), checks.listed(split)
+        return replace(self, splits=splits, validates="validation" in names and "train" not in names)
+
+    def of_cases(self, cases: Iterable[str] | None, name: str = "cases") -> Self:
+        """The argument `cases`, or another of this `name` that lists some."""
+        if cases is None:
+            return self
+        asked, own = checks.listed(cases), [case.case_id for case in self.chosen]
+        if not asked or not all(isinstance(case_id, str) for case_id in asked):
+            raise UsageError(f"{name} must name at least one case, each by its id as cases() lists it.")
+        if others := sorted(set(asked) - set(own)):
+            splits = {row.case_id: row.split for row in read_cases(self.folder, self.manifest)}
+            if unknown := [case_id for case_id in others if case_id not in splits]:
+                raise UsageError(
+                    f"{name}: {self.folder} has no case {some(map(repr, unknown))}.{nearest(unknown[0], own)}"
+                )
+            raise UsageError(
+                f"{name}: {some(f'{case_id} ({splits[case_id]})' for case_id in others)} cannot be drawn from "
+                f"{some(self.splits)}. Leave them out, or name their split too."
+            )
+        return replace(self, only=frozenset(map(str, asked)))
+
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle names the dataset, and so does not grow with it."""
-        return _reopened, (self.folder, self.manifest.fingerprint, self.splits)
+        return _reopened, (self.folder, self.manifest.fingerprint, self.splits, self.validates, self.only)
 
     @cached_property
     def shards(self) -> list[Shard]:
@@ -77,7 +110,7 @@ class Selection:
 
     @cached_property
     def cases(self) -> list[CaseEntry]:
-        """In the order of the shards and their records."""
+        """All that the shards hold, in the order of their records."""
         numbers = {shard.path: number for number, shard in enumerate(self.shards)}
         cases = [
             CaseEntry(
@@ -92,9 +125,12 @@ class Selection:
                 ignored_voxels=row.ignored_voxels,
                 subject=row.subject,
                 split=row.split,
-                affine=row.grid.affine if row.grid else None,
-                spacing=row.grid.spacing if row.grid else None,
+                grid=row.grid,
+                origin=row.box.start if row.box else (0, 0, 0),
                 targets=row.targets,
+                is_weightless=row.unlabelled == "train",
+                unknown_classes=row.unknown_classes,
+                missing_channels=row.missing_channels,
                 tiles=row.tiles,
             )
             for line, row in enumerate(read_cases(self.folder, self.manifest))
@@ -110,7 +146,16 @@ class Selection:
             raise DataError(f"{table} is damaged: it does not describe the tiles of {some(wrong)}.")
         return sorted(cases, key=lambda case: (case.shard, case.first_record))
 
-    @property
+    @cached_property
+    def chosen(self) -> list[CaseEntry]:
+        """Those of `cases` that a reader gives."""
+        return list(filter(self.takes, self.cases))
+
+    def takes(self, case: CaseEntry) -> bool:
+        is_asked_for = self.only is None or case.case_id in self.only
+        return is_asked_for and case.split in self.splits and not (self.validates and case.is_weightless)
+
+    @cached_property
     def labelled(self) -> bool:
         """Whether every case has a label. Only test cases may lack one in a labelled dataset."""
         if self.manifest.label_dtype is None:
@@ -145,7 +190,7 @@ class Selection:
 
     def whole_record(self) -> tuple[int, ...]:
         """The patch that `patch=None` stands for."""
-        shapes = {self.record_shape} if self.record_shape else {case.record_shape for case in self.cases}
+        shapes = {self.record_shape} if self.record_shape else {case.record_shape for case in self.chosen}
         if len(shapes) > 1:
             found = some(map(shape_text, sorted(shapes)))
             raise checks.refusal("patch", None, f"the records differ in shape ({found}). Give a patch.")
@@ -174,15 +219,15 @@ class Selection:
             )
 
 
-def _reopened(folder: str, fingerprint: str, splits: tuple[str, ...]) -> Selection:
+def _reopened(folder: str, fingerprint: str, *choice: Any) -> Selection:
     manifest = Manifest.load(folder)
     if manifest.fingerprint != fingerprint:
         raise DataError(f"{folder} was built again, or appended to, since it was opened. Open it again.")
-    return Selection(folder, manifest, splits)
+    return Selection(folder, manifest, *choice)
 
 
-def choose_splits(manifest: Manifest, split: str | Sequence[str], fold: int | None) -> tuple[str, ...]:
-    """With a fold, `validation` means that fold, and `train` the others."""
+def _choose_splits(manifest: Manifest, split: str | Sequence[str], fold: int | None) -> tuple[str, ...]:
+    """With a fold, `validation` means that fold, and `train` the others, with any cases that train with every fold."""
     choices = {name: [name] for name in manifest.splits}
     folds = [name for name in manifest.splits if name.startswith("fold")]
     numbers = ", ".join(name.removeprefix("fold") for name in folds)
@@ -193,8 +238,8 @@ def choose_splits(manifest: Manifest, split: str | Sequence[str], fold: int | No
         if not checks.is_whole(fold) or f"fold{fold}" not in folds:
             raise checks.refusal("fold", fold, f"choose from {numbers}.")
         choices["validation"] = [f"fold{fold}"]
-        choices["train"] = [name for name in folds if name != f"fold{fold}"]
-    elif folds and any(name in names and name not in choices for name in ("train", "validation")):
+        choices["train"] = [name for name in folds if name != f"fold{fold}"] + choices.get("train", [])
+    elif folds and any(name in names for name in ("train", "validation")):
         raise checks.refusal("split", split, f"this dataset has folds. Give fold=, one of {numbers}.")
     chosen = [part for name in names for part in choices[checks.one_of("split", name, choices)]]
     if not chosen:

@@ -17,7 +17,7 @@ from voxelbeam.sources.dicom.labels import add_labels, label_notices, own_images
 from voxelbeam.sources.dicom.selection import ChosenSeries
 from voxelbeam.sources.labels import wants_labels
 from voxelbeam.sources.listing import ScanFile
-from voxelbeam.sources.tables import Table
+from voxelbeam.sources.tables import Table, wanted_columns
 from voxelbeam.transforms.case import Case
 from voxelbeam.transforms.formats.dicom.scans import as_read, source_of
 from voxelbeam.transforms.formats.dicom.series import Item
@@ -57,11 +57,9 @@ def cases_of(chosen: ChosenSeries, recipe: Recipe) -> Collection:
     message = (
         "Some cases' channels have different frames of reference, so their positions may not correspond."
     )
-    sound = [
-        draft for draft in drafts if not (draft.faults or draft.missing) and draft.volumes[0].kind == "volume"
-    ]
+    sound = [draft.by_channel for draft in drafts if draft.is_sound and draft.volumes[0].kind == "volume"]
     modalities = tuple(
-        frozenset(draft.volumes[index].modality for draft in sound) for index in range(len(channels))
+        frozenset(one.modality for own in sound if (one := own[index])) for index in range(len(channels))
     )
     # CTs are normalised by their labelled voxels, whatever the channel is called, unless there are none.
     ct_method: Method = "ct" if any(draft.labels for draft in drafts) else "global"
@@ -79,16 +77,16 @@ def cases_of(chosen: ChosenSeries, recipe: Recipe) -> Collection:
         if item.kind == "label" and item.id not in taken:
             spare[item.subject].append(f"{item.title}, among the {_why_left_out(item, chosen, recipe)}")
     tables = _added_columns(drafts, chosen)
-    if chosen.rows and not tables and recipe.targets and not (recipe.metadata or recipe.fit_from):
+    wanted = wanted_columns(recipe)
+    if chosen.rows and not tables and wanted and not (recipe.metadata or recipe.fit_from):
         raise UsageError(
-            f"{next(iter(chosen.rows.values())).table} has no added column {some(recipe.targets)}. The index's own "
+            f"{next(iter(chosen.rows.values())).table} has no added column {some(wanted)}. The index's own "
             "columns are no targets: add one under a heading of your own, or give a table with --metadata."
         )
     unused: dict[str, list[str]] = defaultdict(list)
-    targets = {name.lower() for name in recipe.targets or ()}
     for table in tables:
         unused[table.path] += [
-            heading for heading in table.headings.values() if heading.lower() not in targets
+            heading for heading in table.headings.values() if heading.lower() not in wanted
         ]
     found = (_case_files(draft, chosen, expects_labels, spare[draft.subject]) for draft in drafts)
     return Collection(
@@ -203,7 +201,9 @@ def _case_files(draft: Draft, chosen: ChosenSeries, expects_labels: bool, spare:
             Fault(items[0].files[0].path, f"Its rows name the splits {some(splits)}.", "Give it one.")
         )
     if faults:
-        return CaseFiles(draft.case_id, draft.missing, subject=draft.subject, faults=faults)
+        return CaseFiles(
+            draft.case_id, () if draft.may_lack else draft.missing, subject=draft.subject, faults=faults
+        )
     images: list[Role | Missing] = []
     for pick in draft.picks:
         images += [pick] if isinstance(pick, Missing) else [Role("the image", [_scan(one)]) for one in pick]
@@ -214,7 +214,8 @@ def _case_files(draft: Draft, chosen: ChosenSeries, expects_labels: bool, spare:
         advice = chosen.advice("name this volume under that label's belongs_to")
         remedy = f"Check --truth and --modalities. Or: {advice}"
     scans = [_scan(label, draft.drawn_on, own_images(label, draft)) for label in draft.labels]
-    labels = Missing("", cause, remedy) if expects_labels and not scans else as_label(scans, are_rivals=False)
+    no_label = Missing("", cause, remedy, is_in_doubt=bool(spare))
+    labels = no_label if expects_labels and not scans else as_label(scans, are_rivals=False)
     return CaseFiles(draft.case_id, images, labels, draft.subject, splits[0] if splits else "")
 
 

@@ -31,6 +31,8 @@ class Draft:
     labels: list[Item] = field(default_factory=list)
     drawn_on: Item | None = None
     frame_of: str = ""
+    may_lack: bool = False
+    """Whether it may do without some of its channels."""
 
     @property
     def scan_id(self) -> str:
@@ -43,6 +45,14 @@ class Draft:
     @property
     def missing(self) -> list[Missing]:
         return [pick for pick in self.picks if isinstance(pick, Missing)]
+
+    @property
+    def by_channel(self) -> list[Item | None]:
+        return [one for pick in self.picks for one in ([None] if isinstance(pick, Missing) else pick)]
+
+    @property
+    def is_sound(self) -> bool:
+        return bool(self.volumes) and not self.faults and (self.may_lack or not self.missing)
 
 
 class Drafted(NamedTuple):
@@ -59,7 +69,10 @@ def drafts_of(volumes: Sequence[Item], chosen: ChosenSeries, recipe: Recipe) -> 
         channels = with_sequences(
             parse_channels(recipe.modalities, volumes) if recipe.modalities else named, volumes
         )
-        drafts = [_of_study(name, own, channels, chosen) for name, own in _studies(volumes, chosen).items()]
+        drafts = [
+            replace(_of_study(name, own, channels, chosen), may_lack=recipe.missing_channel == "zero")
+            for name, own in _studies(volumes, chosen).items()
+        ]
         names = tuple(channel.name for channel in channels)
     else:
         drafts, names = list(_scans(volumes, chosen)), (_only_modality(volumes, chosen),)
@@ -162,9 +175,11 @@ def _words(frames: Sequence[Item]) -> Words:
     return tuple(frame.frame.replace(" ", "_") for frame in frames)
 
 
-def _scan_picks(draft: Draft) -> list[list[Item]]:
-    """Its picks, if each channel has one."""
-    return [] if draft.faults or draft.missing else [pick for pick in draft.picks if isinstance(pick, list)]
+def _scan_picks(draft: Draft) -> dict[int, list[Item]]:
+    """Its picks by their places, if it is sound."""
+    return {
+        place: pick for place, pick in enumerate(draft.picks) if draft.is_sound and isinstance(pick, list)
+    }
 
 
 def _unnamed(draft: Draft, channels: Sequence[str]) -> Iterator[Fault]:
@@ -181,18 +196,26 @@ def _unnamed(draft: Draft, channels: Sequence[str]) -> Iterator[Fault]:
 def _frames_as_channels(drafts: Sequence[Draft], names: Sequence[str]) -> Drafted:
     whole = {draft.case_id: picks for draft in drafts if (picks := _scan_picks(draft))}
     plans = [
-        FrameChannels.of(name, {case_id: _words(picks[place]) for case_id, picks in whole.items()})
+        FrameChannels.of(
+            name, {case_id: _words(picks[place]) for case_id, picks in whole.items() if place in picks}
+        )
         for place, name in enumerate(names)
     ]
     for draft in drafts:
-        for pick, plan in zip(whole.get(draft.case_id, ()), plans, strict=False):
-            draft.faults += plan.faults(pick[0].files[0].path, len(pick))
+        if draft.case_id in whole:
+            for place, pick in whole[draft.case_id].items():
+                draft.faults += plans[place].faults(pick[0].files[0].path, len(pick))
+            draft.picks = [
+                pick
+                for pick, plan in zip(draft.picks, plans, strict=True)
+                for _ in (plan.words if isinstance(pick, Missing) else [pick])
+            ]
     channels = tuple(own for name, plan in zip(names, plans, strict=True) for own in plan.names(name))
     return Drafted(list(drafts), channels, tuple(one for plan in plans for one in plan.notices))
 
 
 def _frames_as_cases(draft: Draft) -> list[Draft]:
-    picks = _scan_picks(draft)
+    picks = list(_scan_picks(draft).values())
     words = _words(max(picks, key=len, default=[]))
     if not words[1:]:
         return [draft]
@@ -202,8 +225,9 @@ def _frames_as_cases(draft: Draft) -> list[Draft]:
         Draft(
             f"{draft.case_id}_{word}",
             draft.subject,
-            [[pick[frame if pick[1:] else 0]] for pick in picks],
+            [pick if isinstance(pick, Missing) else [pick[frame if pick[1:] else 0]] for pick in draft.picks],
             frame_of=draft.case_id,
+            may_lack=draft.may_lack,
         )
         for frame, word in enumerate(words)
     ]

@@ -24,7 +24,7 @@ def add_labels(drafts: Sequence[Draft], labels: Sequence[Item], chosen: ChosenSe
         of_case[draft.scan_id] |= {volume.id for volume in draft.volumes}
     taken = set().union(*of_case.values())
     for draft in drafts:
-        in_turn = (*draft.volumes[leading : leading + 1], *draft.volumes)
+        in_turn = (*filter(None, draft.by_channel[leading : leading + 1]), *draft.volumes)
         draft.drawn_on = next((volume for volume in in_turn if by_volume[volume.id]), None)
         draft.labels = list(by_volume[draft.drawn_on.id]) if draft.drawn_on else []
         for label in draft.labels:

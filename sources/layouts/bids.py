@@ -18,7 +18,7 @@ from voxelbeam.sources.layouts.bids_classes import classes_of
 from voxelbeam.sources.layouts.bids_files import File, Tree, tree_of
 from voxelbeam.sources.layouts.bids_labels import LABEL_NAME, Label, Labels, truth_patterns
 from voxelbeam.sources.listing import Listing
-from voxelbeam.sources.tables import Table, read_table
+from voxelbeam.sources.tables import Table, read_table, wanted_columns
 from voxelbeam.text import read_text
 from voxelbeam.transforms.case import Correction
 
@@ -59,7 +59,7 @@ def collect(listing: Listing, recipe: Recipe) -> Collection:
         e.path: "files under sourcedata/" for e in listing.entries if e.path.startswith(originals)
     }
     extras |= dict.fromkeys((entry.path for entry in listing.ending(".bval", ".bvec", ".tsv.gz")), "sidecars")
-    tables = tuple(_tables(listing, tree)) if recipe.targets else ()
+    tables = tuple(_tables(listing, tree)) if wanted_columns(recipe) else ()
     return replace(
         collection,
         classes=classes,
@@ -287,6 +287,7 @@ def _no_label(files: Sequence[File], others: Sequence[Label]) -> Missing:
         files[0].scan.folder,
         f"By its entities, {others[0].file.scan.name} is the label of another image than the channels.",
         "Name that image with --modalities, or give the label the entities of the image that it was drawn on.",
+        is_in_doubt=True,
     )
 
 
@@ -294,8 +295,10 @@ def _b_value_notices(collection: Collection, listing: Listing, recipe: Recipe) -
     """A warning where frames become channels by their order, and the `.bval` beside each shows another order."""
     sidecars = {entry.path: entry for entry in listing.ending(".bval")} if recipe.frames == "channels" else {}
     for place, channel in enumerate(collection.channels):
-        whole = (case for case in collection.cases if len(case.images) == len(collection.channels))
-        paths = {case.case_id: case.images[place].file.path.rpartition(".nii")[0] + ".bval" for case in whole}
+        images = (
+            (case.case_id, case.placed_images.get(place)) for case in collection.cases if not case.faults
+        )
+        paths = {name: image.file.path.rpartition(".nii")[0] + ".bval" for name, image in images if image}
         files = {case_id: sidecars[path] for case_id, path in paths.items() if path in sidecars}
         shells = dict(zip(files, storage.read_each(_shells, list(files.values())), strict=True))
         if len(counts := Counter(filter(None, shells.values()))) > 1:
@@ -326,5 +329,5 @@ def _tables(listing: Listing, tree: Tree) -> Iterator[Table]:
 
 
 def _unused_columns(table: Table, recipe: Recipe) -> list[str]:
-    used = {table.key, *(name.lower() for name in recipe.targets or ())}
+    used = {table.key, *wanted_columns(recipe)}
     return [heading for name, heading in table.headings.items() if name not in used]

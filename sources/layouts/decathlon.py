@@ -39,6 +39,7 @@ class _TaskCase:
     images: dict[int, list[ScanFile]]
     labels: list[ScanFile]
     faults: list[Fault] = field(default_factory=list)
+    listed_label: str | None = None
 
 
 def recognise(listing: Listing, recipe: Recipe) -> Sign | None:
@@ -190,6 +191,7 @@ def _listed(task: DatasetJson, recipe: Recipe) -> Iterator[_TaskCase]:
             {number: [scans[path]] for number, path in numbered if path in scans},
             [scans[case.label]] if case.label in scans else [],
             faults,
+            case.label,
         )
 
 
@@ -257,7 +259,11 @@ def _without_previews(
 
 
 def _case_files(files: _TaskCase, task: DatasetJson, take: tuple[int, ...]) -> CaseFiles:
-    labels = as_label(files.labels) or Missing("", f"There is no label for it in {files.label_place}.")
+    no_label = Missing("", f"There is no label for it in {files.label_place}.")
+    if files.listed_label:
+        cause = f"Its label {files.listed_label} does not exist. {task.path} lists it."
+        no_label = Missing("", cause, "Mend the path, or take it out of the list.", is_in_doubt=True)
+    labels = as_label(files.labels) or no_label
     found = CaseFiles(files.name, (), labels, split=files.split, faults=files.faults, suffix=task.file_ending)
     if files.faults:
         return found

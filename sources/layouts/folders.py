@@ -140,6 +140,7 @@ class _Finder:
     def __init__(self, listing: Listing, recipe: Recipe) -> None:
         self.modalities, self.truth = modalities_of(recipe), truth_of(recipe)
         self._listing = listing
+        self._fewest_images = 1 if recipe.missing_channel == "zero" else min(2, len(self.modalities))
         self._roles = {OTHER_NAME[name]: name for name in self.modalities if name in OTHER_NAME}
         self._roles |= {name: name for name in (self.truth, *self.modalities)}
         roles = "|".join(map(re.escape, self._roles))
@@ -236,7 +237,7 @@ class _Finder:
         return folder_name if folded(prefix or folder_name) == folded(folder_name) else prefix, role
 
     def _has_images(self, roles: dict[str, list[ScanFile]]) -> bool:
-        return len(roles.keys() - {self.truth}) >= min(2, len(self.modalities))
+        return len(roles.keys() - {self.truth}) >= self._fewest_images
 
     def _is_whole(self, roles: dict[str, list[ScanFile]]) -> bool:
         return roles.keys() >= set(self.modalities)
@@ -300,4 +301,4 @@ def _absence(found: CaseFolder, role: str, or_else: str = "") -> Missing:
     if likely:
         scan = spare[likely[0]]
         remedy = f"If {scan.name} is that file, rename it to {found.case_id}_{role}{scan.suffix}."
-    return Missing(found.folder, cause, remedy + or_else)
+    return Missing(found.folder, cause, remedy + or_else, is_in_doubt=bool(likely))

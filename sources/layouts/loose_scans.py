@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 
-from voxelbeam.errors import BadFile, UsageError, some
+from voxelbeam.errors import BadFile, UsageError
 from voxelbeam.recipe import Recipe
 from voxelbeam.sources.cases import CaseFiles, Missing, Role, as_label, labels_of, make_cases
 from voxelbeam.sources.labels import needs_label, wants_labels
@@ -25,7 +25,9 @@ def first_with_parts(listing: Listing, recipe: Recipe) -> ScanFile | None:
     def search() -> ScanFile | None:
         wanted = {name.lower() for name in recipe.modalities or ("image",)}
         holders = (scan for scan in listing.volumes if FORMATS[scan.source.format].parts)
-        return next((scan for scan in islice(holders, _FILES_TRIED) if wanted <= _parts(scan.source)), None)
+        fewest = 1 if recipe.missing_channel == "zero" else len(wanted)
+        tried = islice(holders, _FILES_TRIED)
+        return next((scan for scan in tried if len(wanted & _parts(scan.source)) >= fewest), None)
 
     return listing.once(("parts", recipe.modalities), search)
 
@@ -62,7 +64,13 @@ def _of_parts(files: CaseFiles, case: Case, channels: Sequence[str], recipe: Rec
     (image,) = files.images
     if not (isinstance(image, Role) and case.images and FORMATS[case.images[0].format].parts):
         return files
-    images = [Role(image.name, [scan.read_as(part=name) for scan in image.candidates]) for name in channels]
+    parts = _parts(case.images[0]) if recipe.missing_channel == "zero" else set()
+    images = [
+        Missing(case.place, f"It has no dataset called {name}.")
+        if parts and name.lower() not in parts
+        else Role(image.name, [scan.read_as(part=name) for scan in image.candidates])
+        for name in channels
+    ]
     if case.labels or not wants_labels(recipe):
         return replace(files, images=images)
     truth = (recipe.truth or "label").strip()
@@ -100,10 +108,13 @@ def _joined(
     places = {case.case_id: case.place for case in alone}
     for name, group in groups.items():
         first, *_ = members = [group[number] for number in sorted(group)]
-        images = [image for files in members for image in files.images]
-        if not is_one_file and (lacking := [n for n in range(len(channels)) if n not in group]):
-            cause = f"The image {some(f'{name}_{n:04} ({channels[n]})' for n in lacking)} is missing."
-            images.append(Missing(posixpath.dirname(places[first.case_id]), cause))
+        folder = posixpath.dirname(places[first.case_id])
+        images = [
+            group[number].images[0]
+            if number in group
+            else Missing(folder, f"The image {name}_{number:04} ({channel}) is missing.")
+            for number, channel in enumerate(channels[: 1 if is_one_file else None])
+        ]
         # Only the first channel's label is read. Those that nobody wants are all accounted for as such.
         unwanted = [] if wants_labels(recipe) else [role for files in members for role in labels_of(files)]
         yield replace(first, case_id=name, images=images, labels=unwanted or first.labels)

@@ -61,6 +61,9 @@ class Pairing:
 
     def __init__(self, listing: Listing, recipe: Recipe) -> None:
         self._listing, self._words = listing, _Words(recipe)
+        may_lack = recipe.modalities and recipe.missing_channel == "zero"
+        self._first_numbers = range(len(recipe.modalities or ()) if may_lack else 1)
+        """Those that a case's first image may have."""
         self.pairs: dict[Key, Pair] = {}
         self.orphans: list[ScanFile] = []
         """Labels that no image is named after."""
@@ -172,11 +175,15 @@ class Pairing:
             found[0].labels.append(scan)
         elif in_labels and (above, folded(folder_name)) in self.pairs:  # labels/x/ is x's folder of masks.
             self.pairs[above, folded(folder_name)].labels += as_masks([scan])
-        elif first := next(filter(None, (self.pairs.get((scope, f"{own}_0000")) for own in names)), None):
+        elif first := next(filter(None, (self._first_channel(scope, own) for own in names)), None):
             first.labels.append(scan)
             self.has_numbered_channels = True
         elif not self._add_numbered(scope, name, [scan]):
             self.orphans.append(scan)
+
+    def _first_channel(self, scope: str, name: str) -> Pair | None:
+        numbered = (self.pairs.get((scope, f"{name}_{number:04}")) for number in self._first_numbers)
+        return next(filter(None, numbered), None)
 
 
 def _without(mark: re.Pattern[str], name: str) -> str:

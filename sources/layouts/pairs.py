@@ -11,7 +11,7 @@ from voxelbeam.manifest import Notice
 from voxelbeam.recipe import Recipe
 from voxelbeam.sources.cases import CaseFiles, Missing, Role, as_label, best_format, make_cases, reasons_for
 from voxelbeam.sources.collection import Collection, LayoutFit, Sign
-from voxelbeam.sources.labels import wants_labels
+from voxelbeam.sources.labels import keeps_unlabelled, named_truth, wants_labels
 from voxelbeam.sources.layouts.loose_scans import first_with_parts, with_channels
 from voxelbeam.sources.layouts.pairing import NUMBERED_LABEL, SIDE, Key, Pair, Pairing
 from voxelbeam.sources.listing import Listing, ScanFile
@@ -27,7 +27,7 @@ from voxelbeam.transforms.case import Correction
 
 LOOKS_FOR = (
     "images/ beside labels/ or masks/; x beside x_gt, x_seg, x_mask or x_label; HDF5 files of image and label; "
-    "or, with --truth none or --fit-from, any scans"
+    "or, with --truth none, --targets or --fit-from, any scans"
 )
 
 
@@ -41,7 +41,10 @@ def recognise(listing: Listing, recipe: Recipe) -> Sign | None:
             return Sign(pair.images[0].path, LayoutFit.DICOM if has_loose_dicom else LayoutFit.PAIRED)
     if holder := first_with_parts(listing, recipe):
         return Sign(holder.path, LayoutFit.PAIRED)
-    if pairing.pairs and (not wants_labels(recipe) or recipe.fit_from or recipe.layout == "pairs"):
+    needs_no_labels = (
+        not wants_labels(recipe) or keeps_unlabelled(recipe) or recipe.fit_from or recipe.targets
+    )
+    if pairing.pairs and (needs_no_labels or recipe.layout == "pairs"):
         return Sign(next(iter(pairing.pairs.values())).images[0].path, LayoutFit.LOOSE_SCANS)
     return None
 
@@ -66,7 +69,7 @@ def has_few_pairs(listing: Listing, recipe: Recipe) -> bool:
 def collect(listing: Listing, recipe: Recipe) -> Collection:
     pairing = _pairing(listing, recipe)
     extras: dict[str, str] = {}
-    pairs = dict(_wanted(pairing, extras))
+    pairs = dict(_wanted(pairing, listing, recipe, extras))
     if pairing.has_several_masks and recipe.classes:
         pairs = {key: _with_named_masks(pair) for key, pair in pairs.items()}
     firsts = [best_format(pair.images, {})[0] for pair in pairs.values()]
@@ -76,9 +79,14 @@ def collect(listing: Listing, recipe: Recipe) -> Collection:
     splits = {scope: _split(listing, scope, pair.images[0]) for (scope, _), pair in pairs.items()}
     if recipe.validation and "validation" not in splits.values():
         splits = {scope: split.replace("train", "") for scope, split in splits.items()}
+    has_only_targets = recipe.targets and not (pairing.labelled or pairing.orphans or named_truth(recipe))
     found = [
         CaseFiles(
-            name, [Role("the image", pair.images)], _labels(pair), _subject(listing, first), splits[scope]
+            name,
+            [Role("the image", pair.images)],
+            () if has_only_targets else _labels(pair),
+            _subject(listing, first),
+            splits[scope],
         )
         for name, first, ((scope, _), pair) in zip(names, firsts, pairs.items(), strict=True)
     ]
@@ -108,17 +116,21 @@ def _pairing(listing: Listing, recipe: Recipe) -> Pairing:
     return listing.once(("pairs", recipe.truth, recipe.fit_from), lambda: Pairing(listing, recipe))
 
 
-def _wanted(pairing: Pairing, extras: dict[str, str]) -> Iterator[tuple[Key, Pair]]:
+def _wanted(
+    pairing: Pairing, listing: Listing, recipe: Recipe, extras: dict[str, str]
+) -> Iterator[tuple[Key, Pair]]:
     """The pairs that are cases. Previews are passed over, and other extras are added to `extras`."""
     telling = pairing.labelled or pairing.pairs.values()
     has_volumes = any(not scan.is_picture for pair in telling for scan in pair.images)
     scopes = {scope for (scope, _), pair in pairing.pairs.items() if pair.labels}
     in_sides = bool(scopes) and all(SIDE in scope for scope in scopes)
+    with_labels = {listing.root_of(pair.images[0].path) for pair in pairing.labelled}
     for (scope, name), pair in pairing.pairs.items():
         if not pair.labels:
+            is_own_source = listing.root_of(pair.images[0].path) not in with_labels
             if has_volumes and all(scan.is_picture for scan in pair.images):
                 continue
-            if in_sides and SIDE not in scope:
+            if in_sides and SIDE not in scope and not (is_own_source and keeps_unlabelled(recipe)):
                 continue  # A scan outside images/ is no case, so it is accounted for as left out.
             if scope in scopes and name.endswith("_4d"):
                 extras |= reasons_for(pair.images, "time series beside their labelled frames")  # As ACDC has.

@@ -27,7 +27,7 @@ from voxelbeam.sources.listing import (
     series_at,
 )
 from voxelbeam.sources.split_files import split_named
-from voxelbeam.sources.tables import TABLE_SUFFIXES, Table, plain, read_table
+from voxelbeam.sources.tables import TABLE_SUFFIXES, Table, is_blank, plain, read_table, wanted_columns
 from voxelbeam.text import read_rows
 from voxelbeam.transforms.case import Correction, Source
 from voxelbeam.transforms.formats import FORMATS
@@ -77,7 +77,9 @@ def collect(listing: Listing, recipe: Recipe) -> Collection:
         tables.append(table)
         found_by_table.append(_case_files(table, channels, truth))
         unused = [
-            name for name in table.columns if name not in (*_RESERVED, *channels, truth, *_targets(recipe))
+            name
+            for name in table.columns
+            if name not in (*_RESERVED, *channels, truth, *wanted_columns(recipe))
         ]
         unused_columns[path] = [table.headings[name] for name in unused]
         unused_columns[path] += [f"column {place} (no heading)" for place in table.untitled]
@@ -89,7 +91,7 @@ def collect(listing: Listing, recipe: Recipe) -> Collection:
         make_cases(chain.from_iterable(found_by_table), channels, recipe),
         read=tuple(unused_columns),
         extras=extras,
-        tables=tuple(tables) if recipe.targets else (),
+        tables=tuple(tables) if wanted_columns(recipe) else (),
         unused_columns=unused_columns,
         corrections=tuple(dict.fromkeys(corrections)),
     )
@@ -192,10 +194,6 @@ def _has_only_pictures(table: Table, column: str) -> bool:
     return not any(map(is_scan, cells)) and any(is_scan(cell, pictures=True) for cell in cells)
 
 
-def _targets(recipe: Recipe) -> list[str]:
-    return [name.lower() for name in recipe.targets or ()]
-
-
 def _label_column(found: _CaseTable, recipe: Recipe) -> str | None:
     table = found.table
     if named := named_truth(recipe):
@@ -203,7 +201,7 @@ def _label_column(found: _CaseTable, recipe: Recipe) -> str | None:
         if truth in table.columns or recipe.fit_from:  # New scans need none.
             return truth if truth in table.columns else None
         raise UsageError(f"{table.path} has no column {truth}. It has {some(table.columns, 20)}.")
-    if "label" in table.columns and "label" not in _targets(recipe):
+    if "label" in table.columns and "label" not in wanted_columns(recipe):
         if "label" not in found.paths and wants_labels(recipe) and any(r["label"] for _, r in table.rows):
             raise UsageError(
                 f"The column label of {table.path} names no scans. If it holds a value for each case, give "
@@ -257,10 +255,10 @@ def _case_files(table: Table, channels: tuple[str, ...], truth: str | None) -> I
         absent = {name: _absence(row[name], name, table.path, line) for name in columns if not named[name]}
         labels: list[Role] | Missing = as_label(named[truth], are_rivals=False) if truth else []
         faults = []
-        if truth and not row[truth]:
+        if truth in absent and not absent[truth].is_in_doubt:
             labels = Missing(place, f"Its {truth} cell is empty.")
         elif truth in absent:  # A path that leads nowhere is a fault even of a case that needs no label.
-            faults.append(Fault(*absent[truth]))
+            faults.append(absent[truth].fault)
         if row.get("split") and not split:
             faults.append(Fault(place, f"Its split is {row['split']!r}.", "Write train, validation or test."))
         images = [absent.get(name) or Role(name, named[name]) for name in channels]
@@ -335,8 +333,9 @@ def _absence(cell: str, column: str, table: str, line: int) -> Missing:
         cause = (
             f"This file, or its link's target, does not exist. Line {line} of {table} names it as {column}."
         )
-        return Missing(locate(cell, table), cause, "Mend the path, which is relative to the table.")
+        return Missing(
+            locate(cell, table), cause, "Mend the path, which is relative to the table.", is_in_doubt=True
+        )
     cause = f"Its {column} cell is {repr(cell) if cell else 'empty'}."
-    return Missing(
-        f"{table}, line {line}", cause, "Write the path of a scan there, or of a DICOM series' folder."
-    )
+    remedy = "Write the path of a scan there, or of a DICOM series' folder."
+    return Missing(f"{table}, line {line}", cause, remedy, is_in_doubt=not is_blank(cell))

@@ -5,7 +5,7 @@ import pytest
 from tests.sources.listings import Collected, touch
 from voxelbeam import DataError, Recipe, UsageError
 from voxelbeam.manifest import Target
-from voxelbeam.sources.collection import Collection
+from voxelbeam.sources.metadata import Metadata
 from voxelbeam.sources.tables import Table
 from voxelbeam.sources.targets import attach_targets
 from voxelbeam.transforms.case import Case
@@ -15,11 +15,10 @@ CASES = [Case("a1", subject="a"), Case("a2", subject="a"), Case("b1", subject="b
 
 @pytest.fixture
 def attach(tmp_path):
-    def run(text, targets="x", inherited=(), cases=CASES):
+    def run(text, targets="x", inherited=(), cases=CASES, **options):
         (tmp_path / "m.csv").write_text(text, "utf-8")
-        return attach_targets(
-            cases, Collection([]), Recipe(metadata=tmp_path / "m.csv", targets=targets), inherited
-        )
+        recipe = Recipe(metadata=tmp_path / "m.csv", targets=targets, **options)
+        return attach_targets(cases, Metadata(recipe), inherited)
 
     return run
 
@@ -91,14 +90,15 @@ def test_wrong_tables(attach):
     with pytest.raises(UsageError, match="Did you mean grade"):
         attach("case,grade\na1,1", "grad")
     with pytest.raises(UsageError, match="--metadata"):
-        attach_targets(CASES, Collection([]), Recipe(targets="x"))
+        attach_targets(CASES, Metadata(Recipe(targets="x")))
 
 
 def test_the_sources_own_table(source):
     touch(source, "i.nii")
     (source / "t.csv").write_text("case,t2,label\na,i.nii,benign\nb,i.nii,malignant")
     found = Collected(source / "t.csv", targets="label")
-    assert values(attach_targets(found.collection.cases, found.collection, found.recipe), "label") == [0, 1]
+    metadata = Metadata(found.recipe, found.collection.tables)
+    assert values(attach_targets(found.collection.cases, metadata), "label") == [0, 1]
     assert found.notices == {}
 
 
@@ -106,7 +106,7 @@ def test_a_column_that_the_metadata_hides_is_named(tmp_path):
     (tmp_path / "m.csv").write_text("case,x\na1,1\na2,2\nb1,3")
     own = Table(str(tmp_path / "own.csv"), ["case", "x"], [], {"case": "case", "x": "x"})
     recipe = Recipe(metadata=tmp_path / "m.csv", targets="x")
-    (warning,) = attach_targets(CASES, Collection([], tables=(own,)), recipe).notices
+    (warning,) = attach_targets(CASES, Metadata(recipe, [own])).notices
     assert "own.csv is unused" in warning.message
 
 

@@ -58,7 +58,7 @@ def export(out: Path, to: Path, advance: Callable[[int, int], None] = lambda don
     removed = folder.begin(has_scans_to_write=bool(lacking))
     for done, (row, arrays) in enumerate(source_arrays(selection, lacking, rows), start=1):
         grid = nnunet.stored_grid(row, manifest)
-        for name, voxels in zip(files[row.case_id], arrays, strict=True):
+        for name, voxels in zip(files[row.case_id], arrays, strict=row.unlabelled != "train"):
             voxels = _with_ignore_value(voxels, manifest) if name.startswith("labels") else voxels
             folder.write(
                 name, marked_nifti(voxels, grid, {}, functools.partial(mark_of, COMMAND, keys[name]))
@@ -86,8 +86,15 @@ def _warnings(manifest: Manifest, rows: Sequence[CaseRow]) -> Iterator[str]:
         return f"{plural(len(ids), 'case')}: {some(ids)}"
 
     splits = {row.split for row in rows if nnunet.is_for_training(row)}
-    if unlabelled := [row.case_id for row in rows if row.split != "test" and row.label_voxels is None]:
+    if unlabelled := [row.case_id for row in rows if row.split != "test" and not nnunet.has_label(row)]:
         yield f"nnU-Net trains on no case without a label, so imagesTs has {cases(unlabelled)}."
+    if partial := [row.case_id for row in rows if row.unknown_classes and nnunet.is_for_training(row)]:
+        yield (
+            "nnU-Net cannot leave out a class that nobody annotated, and will learn it as background in "
+            f"{cases(partial)}. Take them out of its folder, or build the dataset with the --classes that all have."
+        )
+    if lacking := [row.case_id for row in rows if row.missing_channels]:
+        yield f"nnU-Net needs every channel, so those that are missing are files of background, in {cases(lacking)}."
     if splits == {"train"}:
         yield (
             f"The dataset has neither folds nor validation cases, so the one fold of {nnunet.SPLITS} holds out "

@@ -12,12 +12,12 @@ import xxhash
 
 from voxelbeam.dataset.cases import affine_from
 from voxelbeam.errors import BadFile
-from voxelbeam.geometry import Grid
+from voxelbeam.geometry import Grid, in_millimetres
 from voxelbeam.manifest import CaseRow, Manifest
 from voxelbeam.text import as_cell
 from voxelbeam.transforms.case import split_order
 from voxelbeam.transforms.formats.nifti_header import is_refused_by_itk, label_header
-from voxelbeam.transforms.voxels.orientation import axes_between, grid_of, in_millimetres, orient_grid
+from voxelbeam.transforms.voxels.orientation import axes_between, grid_of, orient_grid
 
 SUFFIX = ".nii.gz"
 DESCRIPTION, SPLITS, TABLE = "dataset.json", "splits_final.json", "names.csv"
@@ -46,14 +46,18 @@ def case_names(case_ids: Iterable[str]) -> dict[str, str]:
 
 def is_for_training(row: CaseRow) -> bool:
     """Validation cases are too. nnU-Net needs a label for each."""
-    return row.split != "test" and row.label_voxels is not None
+    return row.split != "test" and has_label(row)
+
+
+def has_label(row: CaseRow) -> bool:
+    return row.label_voxels is not None and row.unlabelled != "train"
 
 
 def file_names(row: CaseRow, name: str) -> list[str]:
     """Of each channel, and then of the label if there is one."""
     part = "Tr" if is_for_training(row) else "Ts"
     images = [f"images{part}/{name}_{channel:04}{SUFFIX}" for channel in range(row.shape[3])]
-    return images + [f"labels{part}/{name}{SUFFIX}"] * (row.label_voxels is not None)
+    return images + [f"labels{part}/{name}{SUFFIX}"] * has_label(row)
 
 
 def stored_grid(row: CaseRow, manifest: Manifest) -> Grid:

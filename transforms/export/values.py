@@ -30,7 +30,10 @@ def source_arrays(
         with selection.files[entry.shard].records(entry.first_record, 1, entry.tiles) as records:
             (record,) = checked_records(records, entry.case_id, 1)
             assert isinstance(record, TiledRecord)
-            arrays = record.source_arrays(_fills(manifest, row, record.background))
+            fills = _fills(manifest, row, record.background)
+            arrays = record.source_arrays(fills)
+        for index in row.missing_channels:
+            arrays[index] = np.full(arrays[index].shape, fills[index], np.float32)
         yield row, map(_narrowest, arrays)
         del arrays
 

@@ -37,6 +37,7 @@ class CaseTask:
     label_dtype: str | None
     duplicates: int | None
     records: int
+    unknown_classes: tuple[int, ...] = ()
     first_record: int = 0
     row: str = ""
     """The case's line of `cases.jsonl`, unless the dataset has it already."""

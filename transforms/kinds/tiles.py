@@ -66,7 +66,7 @@ def encode(task: CaseTask, job: Job) -> Iterator[Buffer]:
         features: dict[str, Feature] = {
             schema.CASE_ID: task.case.case_id.encode(),
             schema.SHAPE: [*head.shape, len(head.conversions)],
-            **volumes.target_features(task.case, job),
+            **volumes.case_features(task, job),
             schema.TILES: Payload(size, _frames(stamp, content, tiles)),
         }
         yield from encode_record(features)

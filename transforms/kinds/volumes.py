@@ -13,6 +13,7 @@ from voxelbeam.manifest import Kind
 from voxelbeam.recipe import Recipe
 from voxelbeam.records import Feature, Payload, encode_record, numpy_dtype
 from voxelbeam.storage import Buffer
+from voxelbeam.targets import target_array
 from voxelbeam.transforms.case import Case
 from voxelbeam.transforms.job import Job
 from voxelbeam.transforms.kinds import CaseTask, StoredSize, check_unchanged, kept_voxels
@@ -80,7 +81,7 @@ def encode(task: CaseTask, job: Job) -> Iterator[Buffer]:
         shared: dict[str, Feature] = {
             schema.CASE_ID: task.case.case_id.encode(),
             schema.BACKGROUND: image.background.astype(np.float32),
-            **target_features(task.case, job),
+            **case_features(task, job),
         }
         for box in _slices(task.box) if job.kind == "slices" else [task.box]:
             features: dict[str, Feature] = {
@@ -115,14 +116,17 @@ def second_pass(task: CaseTask, job: Job) -> Iterator[list[Array] | Voxels]:
         raise StorageError(f"Memory ran out in the second pass. {FEWER_AT_ONCE} {error}") from None
 
 
-def target_features(case: Case, job: Job) -> dict[str, Feature]:
-    features: dict[str, Feature] = {}
+def case_features(task: CaseTask, job: Job) -> dict[str, Feature]:
+    """The targets, and what the case lacks, if anything."""
+    lacking = {
+        schema.UNKNOWN_CLASSES: task.unknown_classes,
+        schema.MISSING_CHANNELS: task.case.missing_channels,
+    }
+    features: dict[str, Feature] = {name: indices for name, indices in lacking.items() if indices}
     for target in job.targets:
-        value = case.targets.get(target.name)
-        if target.kind == "number":
-            features[schema.target(target.name)] = np.array([np.nan if value is None else value], np.float32)
-        else:
-            features[schema.target(target.name)] = [-1 if value is None else int(value)]
+        features[schema.target(target.name)] = target_array(
+            target, task.case.targets.get(target.name)
+        ).ravel()
     return features
 
 

@@ -75,7 +75,8 @@ class Outline(NamedTuple):
 class Cohort:
     cases: Sequence[Outline]
     is_resampled: bool
-    """By `--spacing`."""
+    """By the spacing that each case states."""
+    is_resized: bool
     keeps_axes: bool
     earlier_axes: str | None
     """Where most axes point in the dataset that is fitted from."""
@@ -112,13 +113,13 @@ def other_shape(cohort: Cohort) -> Iterator[tuple[str, str]]:
     """Where no shape is the usual one, or after resampling, shapes differ as the bodies do."""
     shapes = Counter(case.shape for case in cohort.cases if case.shape)
     for usual, count in shapes.most_common(1):
-        if 2 * count >= shapes.total() and not cohort.is_resampled:
+        if 2 * count >= shapes.total() and not (cohort.is_resampled or cohort.is_resized):
             odd = (case for case in cohort.cases if case.shape not in (None, usual))
             yield from ((case.case_id, _instead(case.shape, usual)) for case in odd)
 
 
 def other_spacing(cohort: Cohort) -> Iterator[tuple[str, str]]:
-    on_grids = [case for case in cohort.cases if case.shape]
+    on_grids = [case for case in cohort.cases if case.shape and not cohort.is_resized]
     for usual, _ in Counter(case.spacing for case in on_grids).most_common(1):
         odd = (case for case in on_grids if not same_spacing(case.spacing, usual))
         yield from ((case.case_id, _instead(case.spacing, usual)) for case in odd)

@@ -122,12 +122,15 @@ def _picture_measures(row: CaseRow) -> Iterator[tuple[Measure, float]]:
 
 def _volume_measures(row: CaseRow, manifest: Manifest) -> Iterator[tuple[Measure, float]]:
     for index, (channel, own) in enumerate(zip(manifest.channels, row.statistics, strict=False)):
+        if index in row.missing_channels:
+            continue
         if own.count:
             yield Measure(Topic.MEAN, index, f"{channel.name} mean"), own.mean
             yield Measure(Topic.STD, index, f"{channel.name} std"), own.std
         if own.mean > 0 and not channel.ct:
             yield Measure(Topic.CONTRAST, index, f"{channel.name} std / mean"), own.std / own.mean
-        if own.count or row.label_voxels is not None:  # A mask of the label counts nothing without one.
+        has_label = row.label_voxels is not None and not row.unlabelled
+        if own.count or has_label:  # A mask of the label counts nothing without one.
             yield Measure(Topic.COUNTED, index, f"{channel.name} tissue", "voxels"), own.count
 
     spacing = row.grid.spacing if row.grid else None

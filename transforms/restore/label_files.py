@@ -7,6 +7,7 @@ import numpy as np
 
 from voxelbeam import storage
 from voxelbeam.errors import BadFile
+from voxelbeam.geometry import in_millimetres
 from voxelbeam.manifest import CaseRow, Manifest
 from voxelbeam.recipe import Recipe
 from voxelbeam.text import read_json
@@ -15,13 +16,7 @@ from voxelbeam.transforms.export.nnunet import DESCRIPTION, class_values, ignore
 from voxelbeam.transforms.formats import open_scan, split_suffix
 from voxelbeam.transforms.formats.writer import Mark
 from voxelbeam.transforms.voxels.arrays import Array
-from voxelbeam.transforms.voxels.orientation import (
-    axes_towards,
-    in_millimetres,
-    orient,
-    orient_grid,
-    same_place,
-)
+from voxelbeam.transforms.voxels.orientation import axes_towards, orient, orient_grid, same_place
 
 
 def load_label(file: storage.Entry, row: CaseRow, manifest: Manifest) -> Array:

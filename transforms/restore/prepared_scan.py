@@ -9,7 +9,7 @@ import xxhash
 from numpy.typing import ArrayLike, NDArray
 
 from voxelbeam import storage
-from voxelbeam.dataset.cases import affine_from, with_background
+from voxelbeam.dataset.cases import affine_from, present_channels, with_background
 from voxelbeam.dataset.selection import Path
 from voxelbeam.errors import BadFile, UsageError
 from voxelbeam.geometry import Spacing
@@ -29,6 +29,7 @@ class PreparedScan:
         background: float32 `[C]`: what pads each channel.
         spacing: In mm along D, H, W. None where the source does not say.
         affine: From (W, H, D, 1) indices of `image` to NIfTI's world. None where the source does not say.
+        present: float32 `[C]`: 0 for a channel that it lacks. None unless `--missing-channel zero` holds.
         warnings: Those of the build, as `Manifest.warnings` has them. Each prints as its cause and its remedy.
     """
 
@@ -52,6 +53,7 @@ class PreparedScan:
         self.case_id, self.background = row.case_id, background
         self.spacing: Spacing | None = row.grid.spacing
         self.affine = affine_from(row.grid.affine, row.box.start)
+        self.present = present_channels(manifest, row.missing_channels)
         self.warnings: tuple[Notice, ...] = manifest.warnings
 
     @property

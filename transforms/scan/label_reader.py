@@ -7,6 +7,8 @@ from math import prod
 import numpy as np
 
 from voxelbeam.errors import BadFile, Faults, plural, some
+from voxelbeam.geometry import in_millimetres
+from voxelbeam.manifest import Unlabelled
 from voxelbeam.transforms.case import Case
 from voxelbeam.transforms.formats.scan import Scan, check_case_size
 from voxelbeam.transforms.scan import memory
@@ -16,8 +18,8 @@ from voxelbeam.transforms.scan.structures import StructureLabel, class_of, read_
 from voxelbeam.transforms.scan.volume import Volume
 from voxelbeam.transforms.voxels.alignment import Alignment
 from voxelbeam.transforms.voxels.arrays import Array
-from voxelbeam.transforms.voxels.labels import ClassMap, is_foreground, to_classes
-from voxelbeam.transforms.voxels.orientation import in_millimetres, inverse, orient_in_place
+from voxelbeam.transforms.voxels.labels import ClassMap, ignore_mark, is_foreground, to_classes
+from voxelbeam.transforms.voxels.orientation import inverse, orient_in_place
 from voxelbeam.transforms.voxels.resampler import resample_label
 
 _OF_ITS_OWN_GRID = (
@@ -47,7 +49,15 @@ def _read_classes(scan: Scan, layout_map: dict[int, int], settings: ScanSettings
     ignored = () if recipe.ignore_label is None else (recipe.ignore_label,)
     label_map = scan.implied_classes({*label_map, *declared, *ignored}) | label_map
     allowed = declared if settings.classes.is_complete else ()
-    return to_classes(values, scan.path, label_map, allowed, recipe.ignore_label)
+    return to_classes(values, scan.path, label_map, allowed, recipe.ignore_label, settings.ignores)
+
+
+def stand_in(volume: Volume, unlabelled: Unlabelled) -> None:
+    """Give a case that came without a label one of background, or of voxels that nobody annotated."""
+    dtype = np.dtype(np.uint8)
+    volume.voxels.label = np.full(volume.voxels.shape, ignore_mark(dtype) * (unlabelled == "train"), dtype)
+    volume.warnings.pop("class_absent", None)
+    volume.warn(f"unlabelled_{unlabelled}", "no wanted structure" if volume.label_values else "no label")
 
 
 class LabelReader:
@@ -93,9 +103,7 @@ class LabelReader:
 
     def _add_structures(self, labels: Sequence[Scan], faults: Faults) -> None:
         grid, volume, recipe = self._grid, self._volume, self._settings.recipe
-        drawing = StructureLabel(
-            grid.reference.grid.shape, recipe.classes or {}, recipe.ignore_label is not None
-        )
+        drawing = StructureLabel(grid.reference.grid.shape, recipe.classes or {}, self._settings.ignores)
         used = []
         for scan in labels:
             with faults:
@@ -121,7 +129,7 @@ class LabelReader:
         if self._settings.inherited.labels and self._settings.inherited.takes_all_structures and not faults:
             drawing.check_not_renamed(labels)
         self._note_grids(used)
-        label, volume.overlap_voxels, warnings = drawing.finish()
+        label, volume.overlap_voxels, warnings = drawing.finish(may_lack=recipe.absent_class == "unknown")
         volume.warnings |= warnings
         volume.structures = drawing.taken
         volume.is_costly |= len(labels) > 1

@@ -27,9 +27,15 @@ def measure(case: Case, volume: Volume, settings: ScanSettings) -> Summary:
     if label is not None:
         _check_classes(case, volume, settings)
         label_box, label_voxels, cut = _count_label(volume, label, window, settings)
+        if not volume.source_voxels and not case.unlabelled:
+            volume.warn("empty_label", "no foreground")
 
     box, channels, histograms = label_box, [], []
-    for spec, channel, unit in zip(settings.channels, volume.voxels.channels, volume.units, strict=True):
+    for index, (spec, channel) in enumerate(zip(settings.channels, volume.voxels.channels, strict=True)):
+        if index in case.missing_channels:
+            channels.append(ChannelSummary(Moments(), 0, 0, Profile(), is_missing=True))
+            histograms.append(Histogram())
+            continue
         own_box = nonzero_box(channel) & window
         box |= own_box
         inner = channel[own_box.slices()]
@@ -43,7 +49,12 @@ def measure(case: Case, volume: Volume, settings: ScanSettings) -> Summary:
         low, high = _extremes(inner, has_margin=own_box != window)
         _check_storable(case, moments, low, high, spec, settings)
         profile = Profile.of(
-            inner, high, unit or spec.unit, volume.grid.spacing, spec.clip, tissue_outside(channel, window)
+            inner,
+            high,
+            volume.units[index] or spec.unit,
+            volume.grid.spacing,
+            spec.clip,
+            tissue_outside(channel, window),
         )
         channels.append(ChannelSummary(moments, low, high, profile))
         histograms.append(histogram)
@@ -65,6 +76,7 @@ def measure(case: Case, volume: Volume, settings: ScanSettings) -> Summary:
         descriptions=descriptions if any(descriptions) else (),
         structures=volume.structures,
         overlap_voxels=volume.overlap_voxels,
+        annotated=_annotated(volume, settings) if settings.recipe.absent_class == "unknown" else (),
         masks=volume.masks,
         warnings=volume.warnings,
     )
@@ -91,9 +103,14 @@ def _count_label(
     cut = sum(on_grid.values()) - sum(stored.values())
     if cut:
         volume.warn("label_cut", f"{cut} voxels")
-    elif not volume.source_voxels:
-        volume.warn("empty_label", "no foreground")
     return box, stored, cut
+
+
+def _annotated(volume: Volume, settings: ScanSettings) -> tuple[int, ...]:
+    """As the source has them: a class that resampling or a crop has lost was annotated all the same."""
+    label_map = settings.recipe.label_map or {}
+    of_masks = (label_map.get(value, value) for value in range(1, volume.masks + 1))
+    return tuple(sorted({*volume.source_voxels, *volume.structures, *of_masks}))
 
 
 def _measure_nonzero(voxels: Array, spec: ChannelSpec) -> Moments:

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from voxelbeam.errors import BadFile, some
-from voxelbeam.geometry import Grid, same_spacing, shape_text
+from voxelbeam.geometry import Grid, in_millimetres, same_spacing, shape_text
 from voxelbeam.manifest import SourceGrid
 from voxelbeam.transforms.formats.scan import Scan, check_case_size
 from voxelbeam.transforms.scan.settings import ScanSettings
 from voxelbeam.transforms.voxels import orientation
 from voxelbeam.transforms.voxels.alignment import Alignment
-from voxelbeam.transforms.voxels.orientation import Axes, in_millimetres, orient_grid, same_place
-from voxelbeam.transforms.voxels.resampler import resampled_grid
+from voxelbeam.transforms.voxels.orientation import Axes, orient_grid, same_place
+from voxelbeam.transforms.voxels.resampler import resampled_grid, resized_grid
 
 _WRONG_FILES = "Check that they belong together."
 _LOST_HEADER = "If it was drawn on that image, voxel for voxel, --label-grid image puts it there."
@@ -43,17 +43,11 @@ class CaseGrid:
         self._images = [reference, *(image for image in images if image is not reference)]
         self.axes = oriented_axes(reference, reference, settings)
         self.oriented = orient_grid(reference.grid, self.axes)
-        if settings.recipe.spacing and not self.oriented.spacing:
-            raise BadFile(
-                reference.path, "It does not state its spacing.", "Leave out --spacing, or use NIfTI."
-            )
-        spacing = settings.spacing_for(self.oriented)
-        self.stored = resampled_grid(self.oriented, spacing) if spacing else self.oriented
+        self.stored = (_resized if settings.resize else _resampled)(reference.path, self.oriented, settings)
         """The oriented grid after any resampling."""
-        if self.stored.shape == (1, 1, 1) != self.oriented.shape:
-            cause = f"It has {self.oriented}, which is a single voxel at {shape_text(spacing or ())} mm."
-            raise BadFile(reference.path, cause, "Check the unit in its header, and any --spacing.")
-        self.is_resampled = not same_spacing(self.stored.spacing, self.oriented.spacing)
+        self.is_resampled = self.stored.shape != self.oriented.shape or not same_spacing(
+            self.stored.spacing, self.oriented.spacing
+        )
         for shape in (self.oriented.shape, self.stored.shape):
             check_case_size(reference.path, shape, max(len(settings.channels), reference.source.channels))
         settings.check_record_size(reference.path, settings.window(self.stored.shape))
@@ -168,6 +162,25 @@ class CaseGrid:
         if same_place(self.oriented, grid):
             return Placement(axes, grid)
         return _placement_on(self.oriented, scan.grid)
+
+
+def _resampled(path: str, oriented: Grid, settings: ScanSettings) -> Grid:
+    if settings.recipe.spacing and not oriented.spacing:
+        raise BadFile(path, "It does not state its spacing.", "Leave out --spacing, or use NIfTI.")
+    spacing = settings.spacing_for(oriented)
+    stored = resampled_grid(oriented, spacing) if spacing else oriented
+    if stored.shape == (1, 1, 1) != oriented.shape:
+        cause = f"It has {oriented}, which is a single voxel at {shape_text(spacing or ())} mm."
+        raise BadFile(path, cause, "Check the unit in its header, and any --spacing.")
+    return stored
+
+
+def _resized(path: str, oriented: Grid, settings: ScanSettings) -> Grid:
+    depth, *plane = oriented.shape
+    if len(settings.resize) == 2 and depth > 1 and 1 in plane:
+        cause = f"It is one upright slice, of {shape_text(oriented.shape)} once it is oriented."
+        raise BadFile(path, cause, "To resize it in its own plane, give --orientation keep.")
+    return resized_grid(oriented, settings.resize)
 
 
 def _placement_on(target: Grid, own: Grid) -> Placement:

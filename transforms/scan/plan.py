@@ -68,17 +68,22 @@ def plan_scan(
     box = cropping.box(summary, settings)
     scanned = (box & Box.whole(summary.grid.shape)).voxels
     statistics = tuple(
-        with_zeros(found.moments, spec, box.voxels, scanned).statistics()
+        (
+            found.moments if found.is_missing else with_zeros(found.moments, spec, box.voxels, scanned)
+        ).statistics()
         for spec, found in zip(settings.channels, summary.channels, strict=True)
     )
-    scaling = tuple(map(_own_scaling, channels, statistics, summary.channels))
+    scaling = tuple(map(_own_scaling, channels, statistics, summary.channels, settings.channels))
     for spec, own, found in zip(settings.channels, scaling, summary.channels, strict=True):
         normaliser = Normaliser(own, settings.recipe.dtype, settings.keeps_zeros(spec))
         normaliser.check_fits(path, spec.name, min(found.low, spec.fill, 0), max(found.high, 0))
     warnings = summary.warnings | check_channels(
         [
-            _facts(*each, settings)
-            for each in zip(summary.channels, statistics, channels, settings.channels, strict=True)
+            _facts(found, own, channel, spec, settings)
+            for found, own, channel, spec in zip(
+                summary.channels, statistics, channels, settings.channels, strict=True
+            )
+            if not found.is_missing
         ]
     )
     if cropping.needs_own_box(summary, settings):
@@ -116,8 +121,14 @@ def _clipped(value: float, spec: ChannelSpec) -> float:
     return min(max(value, spec.clip[0]), spec.clip[1]) if spec.clip else value
 
 
-def _own_scaling(channel: Channel, own: Statistics, found: ChannelSummary) -> Scaling:
+def _own_scaling(channel: Channel, own: Statistics, found: ChannelSummary, spec: ChannelSpec) -> Scaling:
     clip = channel.scaling.clip
+    if (
+        found.is_missing
+    ):  # A clip of no width makes every voxel the background, which a case's own scaling puts at 0.
+        fill = min(max(spec.fill, clip[0]), clip[1]) if clip else spec.fill
+        is_own = channel.normalize in ("case", "range")
+        return (Scaling(shift=fill) if is_own else channel.scaling).model_copy(update={"clip": (fill, fill)})
     if channel.normalize == "range":
         low, high = (min(max(end, clip[0]), clip[1]) if clip else end for end in (found.low, found.high))
         return Scaling(shift=low, scale=high - low or 1.0, clip=clip)

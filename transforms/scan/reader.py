@@ -8,11 +8,12 @@ from math import prod
 import numpy as np
 
 from voxelbeam.errors import BadFile, Faults, FaultyCases, UsageError, plural, some
+from voxelbeam.geometry import in_millimetres
 from voxelbeam.transforms.case import Case, Correction, Source
 from voxelbeam.transforms.formats import open_scan
 from voxelbeam.transforms.formats.scan import NAME_FRAMES, Scan
 from voxelbeam.transforms.scan import memory
-from voxelbeam.transforms.scan.label_reader import LabelReader, check_alone
+from voxelbeam.transforms.scan.label_reader import LabelReader, check_alone, stand_in
 from voxelbeam.transforms.scan.placement import CaseGrid, oriented_axes
 from voxelbeam.transforms.scan.settings import ScanSettings
 from voxelbeam.transforms.scan.structures import class_of, structures_of
@@ -20,7 +21,7 @@ from voxelbeam.transforms.scan.summary import Probed
 from voxelbeam.transforms.scan.volume import Volume, Voxels
 from voxelbeam.transforms.voxels.alignment import Alignment
 from voxelbeam.transforms.voxels.arrays import Array, narrowed
-from voxelbeam.transforms.voxels.orientation import in_millimetres, orient_grid, orient_in_place, swaps_axes
+from voxelbeam.transforms.voxels.orientation import orient_grid, orient_in_place, swaps_axes
 from voxelbeam.transforms.voxels.resampler import resample_image
 
 _LARGEST_VALUE = float(np.finfo(np.float32).max)
@@ -42,7 +43,21 @@ def read_headers(case: Case, settings: ScanSettings, with_structures: bool) -> P
             names += [
                 name for scan in _open_all([source], settings, files, Faults()) for name in scan.structures
             ]
-        return Probed(grids[0].spacing if grids else None, tuple(names))
+        # Without the channel that gives the others their grid, it has another channel's spacing.
+        is_usual = not settings.recipe.align or _reference_channel(settings) not in case.missing_channels
+        return Probed(grids[0].spacing if grids and is_usual else None, tuple(names))
+
+
+def lacks_wanted_structures(case: Case, settings: ScanSettings) -> bool:
+    """Whether its labels are sound, name their structures, and have none that `--classes` matches."""
+    classes = settings.recipe.classes or {}
+    for source in case.labels:
+        with ExitStack() as files:
+            scans = [] if source.structure else _open_all([source], settings, files, Faults())
+            names = [source.structure] if source.structure else [n for one in scans for n in one.structures]
+        if not names or any(class_of(name, classes) for name in names):
+            return False
+    return bool(case.labels)
 
 
 def misread_structures(case: Case, settings: ScanSettings) -> list[Correction]:
@@ -74,7 +89,8 @@ def open_volume(case: Case, settings: ScanSettings, alone: bool = False) -> Iter
                 images = _open_all(case.images, settings, files, faults)
                 holds_label = case.images == case.labels  # As an older record does, which is then read once.
                 labels = images if holds_label else _open_all(case.labels, settings, files, faults)
-            if faults and sum(len(scan.source.take) for scan in images) < len(settings.channels):
+            wanted_channels = len(settings.channels) - len(case.missing_channels)
+            if faults and sum(len(scan.source.take) for scan in images) < wanted_channels:
                 check_alone(case, labels, settings, faults)
                 labels = []
             grid = None
@@ -106,11 +122,15 @@ def _read(
 ) -> Volume:
     volume = Volume(Voxels(grid.stored.shape), grid.stored, grid.restored_as(labels))
     for scan in images:
+        _add_missing(volume, case, settings)
         with faults:
             _add_image(volume, scan, grid, settings)
+    _add_missing(volume, case, settings)
     if labels:
         with faults:
             LabelReader(volume, grid, settings).read(case, labels, faults)
+    if case.unlabelled:
+        stand_in(volume, case.unlabelled)
     for scan in (*images, *labels):
         volume.warnings |= scan.warnings
     stated = {fact for scan in (*images, *labels) for fact in scan.provenance.items() if fact[1]}
@@ -118,6 +138,15 @@ def _read(
         if count > 1:
             volume.warn("unrelated_files", f"{count} {noun}")
     return volume
+
+
+def _add_missing(volume: Volume, case: Case, settings: ScanSettings) -> None:
+    """Zeros for the next channels, if the case lacks them. Their scaling makes those the background."""
+    while (index := len(volume.voxels.channels)) in case.missing_channels:
+        volume.voxels.channels.append(np.zeros(volume.voxels.shape, np.int16))
+        volume.descriptions.append("")
+        volume.units.append("")
+        volume.warn("missing_channel", settings.channels[index].name)
 
 
 def _add_image(volume: Volume, scan: Scan, grid: CaseGrid, settings: ScanSettings) -> None:
@@ -149,17 +178,25 @@ def _add_image(volume: Volume, scan: Scan, grid: CaseGrid, settings: ScanSetting
 
 def _reference_source(case: Case, settings: ScanSettings) -> Source:
     """The image that holds the channel that `--align` names, or else the first."""
+    index = _reference_channel(settings)
+    holders = (one for start, one in case.placed_images.items() if start <= index < start + len(one.take))
+    # A case that lacks a file for a fault's sake does not tell which channels its others are.
+    is_whole = sum(len(one.take) for one in case.images) + len(case.missing_channels) == len(
+        settings.channels
+    )
+    return next(holders, case.images[0]) if is_whole else case.images[0]
+
+
+def _reference_channel(settings: ScanSettings) -> int:
     if not settings.recipe.align:
-        return case.images[0]
+        return 0
     names = [spec.name.casefold() for spec in settings.channels]
     if settings.recipe.align.casefold() not in names:
         channels = some((spec.name for spec in settings.channels), 20)
         raise UsageError(
             f"--align {settings.recipe.align}: there is no such channel. Choose one of {channels}."
         )
-    sources = [source for source in case.images for _ in source.take]
-    # A case that lacks a file is faulty anyway.
-    return sources[names.index(settings.recipe.align.casefold()) if len(sources) == len(names) else 0]
+    return names.index(settings.recipe.align.casefold())
 
 
 def _open_all(

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from voxelbeam.errors import BadFile
-from voxelbeam.geometry import Box, Grid, Shape, Spacing, same_spacing
+from voxelbeam.geometry import Box, Grid, Shape, Spacing, same_spacing, triple
 from voxelbeam.manifest import Channel, Label, Method, Target
-from voxelbeam.option_values import Crop
+from voxelbeam.option_values import Crop, sides_of
 from voxelbeam.recipe import Recipe
 from voxelbeam.records import MAX_PAYLOAD_BYTES, numpy_dtype
 
@@ -57,6 +57,10 @@ class Inherited:
     scanned_spacing: Spacing | None = None
     """What the scans of a dataset that is fitted from had, before any resampling."""
     revision: int = 0
+    ignores: bool = False
+    has_annotated: bool = False
+    has_present: bool = False
+    """These three say whether the cases of a dataset that is appended to have a weight, and those two."""
 
 
 @dataclass(frozen=True)
@@ -76,6 +80,16 @@ class ScanSettings:
         return Crop.parse(self.recipe.crop)
 
     @property
+    def resize(self) -> tuple[int, ...]:
+        return sides_of(self.recipe.resize or "")
+
+    @property
+    def ignores(self) -> bool:
+        """Whether labels keep their type's highest value for the voxels that nobody annotated."""
+        recipe = self.recipe
+        return recipe.ignore_label is not None or recipe.unlabelled == "train" or self.inherited.ignores
+
+    @property
     def voxel_bytes(self) -> int:
         """Of one stored voxel's channels."""
         return len(self.channels) * numpy_dtype(self.recipe.dtype).itemsize
@@ -92,10 +106,11 @@ class ScanSettings:
         return self.recipe.zero_background and not channel.ct  # In a CT, 0 is water.
 
     def window(self, shape: Shape) -> Box:
-        """All of a grid that may be stored: its centre under `--crop HxW`, or else the whole."""
-        height, width = self.crop.sides or shape[1:]
-        top, left = (shape[1] - height) // 2, (shape[2] - width) // 2
-        return Box((0, top, left), (shape[0], top + height, left + width))
+        """All of a grid that may be stored: its centre where `--crop` gives sides, or else the whole."""
+        sides = self.crop.sides
+        sides = (*shape[: 3 - len(sides)], *sides)
+        start = triple((whole - side) // 2 for whole, side in zip(shape, sides, strict=True))
+        return Box(start, triple(first + side for first, side in zip(start, sides, strict=True)))
 
     def records_of(self, box: Box) -> int:
         """How many records hold this much of a scan."""

@@ -120,8 +120,11 @@ class StructureLabel:
         """Mark voxels that nobody annotated. A class that another file gives them wins."""
         self._is_ignored |= mask.view(bool)
 
-    def finish(self) -> tuple[ClassMap, int, dict[str, str]]:
-        """The label, the number of voxels in which classes overlap, and the warnings."""
+    def finish(self, may_lack: bool = False) -> tuple[ClassMap, int, dict[str, str]]:
+        """The label, the number of voxels in which classes overlap, and the warnings.
+
+        With `may_lack`, a class that has no structure at all is not taken for background, and needs no warning.
+        """
         label, names = self._label, self._names
         counts = count_classes(label)
         if self._is_ignored.size:
@@ -132,7 +135,7 @@ class StructureLabel:
         lacking = [
             f"{names[index]} (empty, or outside the scan)" if index in self._matched else names[index]
             for index in range(1, len(names))
-            if index not in self._drawn | self._vanished
+            if index not in self._drawn | self._vanished and (index in self._matched or not may_lack)
         ]
         lost = [f"{names[index]}, to a later class" for index in sorted(self._drawn - counts.keys())]
         lost += [f"{names[index]}, to aligning" for index in sorted(self._vanished - self._drawn)]

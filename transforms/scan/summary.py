@@ -30,6 +30,7 @@ class ChannelSummary:
     high: float
     """The least and the greatest voxel that may be stored, without any padding."""
     profile: Profile
+    is_missing: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,6 +56,8 @@ class Summary:
     descriptions: tuple[str, ...] = ()
     structures: dict[int, tuple[str, ...]] = field(default_factory=dict)
     """These two are as `CaseRow` has them."""
+    annotated: tuple[int, ...] = ()
+    """With `--absent-class unknown`, the classes that its label has, be it as an empty structure."""
     masks: int = 0
     picture_bytes: int = 0
     tile_bytes: int = 0

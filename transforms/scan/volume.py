@@ -29,7 +29,7 @@ class Voxels:
 
     def ignored(self, settings: ScanSettings) -> int | None:
         """What the label holds where nobody annotated, in a build that has such voxels."""
-        if self.label is None or settings.recipe.ignore_label is None:
+        if self.label is None or not settings.ignores:
             return None
         return ignore_mark(self.label.dtype)
 

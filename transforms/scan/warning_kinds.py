@@ -116,8 +116,27 @@ WARNING_KINDS = {
     ),
     "class_absent": WarningKind(
         "Some cases lack a class, so all of it counts as background there. If it has another name, add that "
-        "to --classes, as in 'tumour=GTV*|Mass'.",
+        "to --classes, as in 'tumour=GTV*|Mass'. If nobody drew it, use --absent-class unknown.",
         with_details=True,
+    ),
+    "class_unknown": WarningKind(
+        "Some cases lack a class, which counts as not annotated there. Their labels hold background in its place, "
+        "so a loss must leave it out by `annotated`.",
+        with_details=True,
+        score=0,
+    ),
+    "unlabelled_background": WarningKind(
+        "Some cases have no label, and are stored as all background. Check that they have no finding.",
+        with_details=True,
+        score=0,
+    ),
+    "unlabelled_train": WarningKind(
+        "Some cases have no label, and train with weight 0.", with_details=True, score=0
+    ),
+    "missing_channel": WarningKind(
+        "Some cases lack a channel, which is stored as background. Check that it has no other name there.",
+        with_details=True,
+        score=0,
     ),
     "unmatched_structures": WarningKind(
         "Some structures match no pattern of --classes, and are left out.", with_details=True

@@ -19,6 +19,7 @@ from voxelbeam.transforms.scan.plan import only
 from voxelbeam.transforms.scan.warning_kinds import WARNING_KINDS
 from voxelbeam.transforms.steps.fit import Fit
 from voxelbeam.transforms.steps.taken import NameCounts
+from voxelbeam.transforms.steps.target_counts import TargetCounts
 
 _NAMES_SHOWN = 5
 
@@ -32,7 +33,11 @@ class RowTotals:
     first_warned: dict[str, list[tuple[str, str]]] = field(default_factory=dict)
     """The first few of them by name, each with its detail."""
     class_voxels: Counter[int] = field(default_factory=Counter)
-    missing_targets: Counter[str] = field(default_factory=Counter)
+    labelled: int = 0
+    """The cases with a label that has any weight."""
+    unknown_classes: Counter[int] = field(default_factory=Counter)
+    missing_channels: Counter[int] = field(default_factory=Counter)
+    targets: TargetCounts = field(default_factory=TargetCounts)
     descriptions: NameCounts = field(default_factory=NameCounts)
     structures: NameCounts = field(default_factory=NameCounts)
     cut_voxels: int = 0
@@ -47,8 +52,12 @@ class RowTotals:
         for kind, detail in row.warnings.items():
             self.warn(kind, row.case_id, detail)
         self.class_voxels.update(row.label_voxels)
-        self.missing_targets.update(name for name, value in row.targets.items() if _is_missing(value))
-        for index in range(len(row.scaling)):
+        if row.label_voxels is not None and row.unlabelled != "train":
+            self.labelled += 1
+            self.unknown_classes.update(row.unknown_classes)
+        self.missing_channels.update(row.missing_channels)
+        self.targets.add_row(row)
+        for index in sorted(set(range(len(row.scaling))) - set(row.missing_channels)):
             self.descriptions.add_case(index, row.descriptions[index : index + 1])
         for index in (row.label_voxels or {}).keys() - {0} | row.structures.keys():
             self.structures.add_case(index, row.structures.get(index, ()))
@@ -64,7 +73,10 @@ class RowTotals:
         for kind, cases in other.first_warned.items():
             self._keep_first(kind, cases)
         self.class_voxels.update(other.class_voxels)
-        self.missing_targets.update(other.missing_targets)
+        self.labelled += other.labelled
+        self.unknown_classes.update(other.unknown_classes)
+        self.missing_channels.update(other.missing_channels)
+        self.targets.add(other.targets)
         self.descriptions.add(other.descriptions)
         self.structures.add(other.structures)
         self.cut_voxels += other.cut_voxels
@@ -82,11 +94,6 @@ class RowTotals:
     def _add_forms(self, shapes: Iterable[tuple[int, int, int, int]], boxes: Iterable[Box | None]) -> None:
         self.shapes.update(shapes if len(self.shapes) < 2 else ())
         self.boxes.update(boxes if len(self.boxes) < 2 else ())
-
-
-def _is_missing(target: int | float | None) -> bool:
-    """A number is a float, so only a word's index is the integer -1."""
-    return target is None or (isinstance(target, int) and target < 0)
 
 
 def _format_1_overlap(row: CaseRow) -> int:
@@ -109,10 +116,16 @@ def draft_manifest(
     recipes = Recipes(
         asked=job.settings.asked.model_dump(mode="json"), resolved=resolved.model_dump(mode="json")
     )
-    spacing = cases[0].spacing
+    spacing, inherited = cases[0].spacing, job.settings.inherited
+    has_annotated = job.recipe.absent_class == "unknown" or inherited.has_annotated
+    annotated = [totals.labelled - totals.unknown_classes[label.index] for label in labels if has_annotated]
+    has_present = job.recipe.missing_channel == "zero" or inherited.has_present
+    present = [len(cases) - totals.missing_channels[n] for n in range(len(fit.channels)) if has_present]
     return Manifest.model_validate(
         {
-            "format": _format(fit),
+            "format": max(
+                _format(fit, has_lacks=bool(annotated or present)), earlier.format if earlier else 1
+            ),
             "kind": job.kind,
             "fingerprint": job.fingerprint,
             "rebuilds": job.rebuilds,
@@ -128,10 +141,12 @@ def draft_manifest(
             "channels": fit.channels,
             "labels": labels,
             "ignore_index": np.iinfo(str(fit.label_dtype)).max if fit.ignores else None,
+            "annotated": annotated,
+            "present": present,
             "descriptions": totals.descriptions.taken_by([channel.name for channel in fit.channels]),
             "structures": totals.structures.taken_by([label.name for label in labels]),
             "targets": [
-                t.model_copy(update={"missing": totals.missing_targets[t.name]}) for t in job.targets
+                t.model_copy(update={"missing": totals.targets.missing[t.name]}) for t in job.targets
             ],
             "splits": splits,
             "split_cutoffs": job.split_cutoffs,
@@ -143,9 +158,16 @@ def draft_manifest(
     )
 
 
-def _format(fit: Fit) -> int:
-    """A reader of format 1 would take ignored voxels for a class, and call the newer methods damage."""
-    if fit.job.kind == "tiles":
+def _format(fit: Fit, has_lacks: bool) -> int:
+    """The lowest whose readers would not misread the dataset.
+
+    Those of format 2 would take what a case lacks for background, validate on a fold's unlabelled cases, and not
+    resize new scans. Those of format 1 would take ignored voxels for a class, and call the newer methods damage.
+    """
+    job = fit.job
+    has_unlabelled_folds = job.recipe.folds and job.recipe.unlabelled == "train"
+    has_word_lists = any(target.kind == "words" for target in job.targets)
+    if job.kind == "tiles" or has_lacks or has_unlabelled_folds or has_word_lists or job.recipe.resize:
         return 3
     return 2 if fit.ignores or any(channel.normalize in ("range", "rgb") for channel in fit.channels) else 1
 
@@ -155,6 +177,7 @@ def _notices(fit: Fit, totals: RowTotals, labels: Sequence[Label]) -> Iterator[N
     job, channels = fit.job, fit.channels
     yield from _of_cases(fit, totals)
     yield from job.notices
+    yield from totals.targets.notices(job)
     if constant := [c.name for c in channels if c.count and not c.std and c.normalize in ("global", "ct")]:
         yield notice(
             "constant", f"Constant over the train split, so its std is taken as 1: {some(constant)}."

@@ -35,10 +35,11 @@ class CohortSums:
     moments: tuple[Moments, ...] = ()
     """Each channel's, over the train cases. Empty if there are none."""
     histograms: tuple[Histogram, ...] = ()
-    train_shapes: Counter[Shape] = field(default_factory=Counter)
-    train_stored: int = 0
-    """The voxels in the train cases' own boxes."""
-    train_scanned: int = 0
+    train_shapes: Counter[tuple[int, Shape]] = field(default_factory=Counter)
+    """This and the next two are by channel, over the train cases that have it."""
+    train_stored: Counter[int] = field(default_factory=Counter)
+    """The voxels in their own boxes."""
+    train_scanned: Counter[int] = field(default_factory=Counter)
     """Those of them that are no padding."""
     label_values: dict[LabelMap, set[tuple[int, int]]] = field(default_factory=dict)
     """Each source value that occurs, with its class. Empty if no case has a label."""
@@ -50,14 +51,17 @@ class CohortSums:
     def of(cls, item: Surveyed, settings: ScanSettings) -> "CohortSums":
         summary, shape = item.summary, item.summary.grid.shape
         sums = cls(summary.box, {shape})
-        for index, channel in enumerate(summary.channels):
+        present = {index: channel for index, channel in enumerate(summary.channels) if not channel.is_missing}
+        for index, channel in present.items():
             sums.ct_lead[index] = 1 if channel.profile.looks_like_ct else -1
         if is_training(item.case.split):
             box = own_box(summary, settings)
             sums.moments = tuple(channel.moments for channel in summary.channels)
             sums.histograms = summary.histograms
-            sums.train_shapes[shape] = 1
-            sums.train_stored, sums.train_scanned = box.voxels, (box & Box.whole(shape)).voxels
+            for index in present:
+                sums.train_shapes[index, shape] = 1
+                sums.train_stored[index] = box.voxels
+                sums.train_scanned[index] = (box & Box.whole(shape)).voxels
         if summary.label_voxels is not None:
             sums.label_values[tuple(sorted(item.case.label_map.items()))] = set(summary.label_values.items())
             sums.masks = summary.masks
@@ -70,8 +74,8 @@ class CohortSums:
         histograms = zip_longest(self.histograms, other.histograms, fillvalue=Histogram())
         self.histograms = tuple(a + b for a, b in histograms)
         self.train_shapes.update(other.train_shapes)
-        self.train_stored += other.train_stored
-        self.train_scanned += other.train_scanned
+        self.train_stored.update(other.train_stored)
+        self.train_scanned.update(other.train_scanned)
         for label_map, pairs in other.label_values.items():
             self.label_values.setdefault(label_map, set()).update(pairs)
         self.masks = max(self.masks, other.masks)
@@ -91,7 +95,7 @@ class Fit:
 
     @property
     def ignores(self) -> bool:
-        return bool(self.labels) and self.job.recipe.ignore_label is not None
+        return bool(self.labels) and self.job.settings.ignores
 
     @property
     def label_dtype(self) -> str | None:
@@ -128,8 +132,10 @@ def fit_dataset(sums: CohortSums, job: Job) -> Fit:
     cropping = Cropping.choose(job.settings, sums.shapes, sums.box)
     stored, scanned = sums.train_stored, sums.train_scanned
     if shared := cropping.shared:
-        stored = shared.voxels * sums.train_shapes.total()
-        scanned = sum((shared & Box.whole(shape)).voxels * n for shape, n in sums.train_shapes.items())
+        stored, scanned = Counter(), Counter()
+        for (index, shape), cases in sums.train_shapes.items():
+            stored[index] += shared.voxels * cases
+            scanned[index] += (shared & Box.whole(shape)).voxels * cases
     try:
         channels = _fit_channels(job, sums, stored, scanned)
     except BadFile as error:
@@ -137,7 +143,9 @@ def fit_dataset(sums: CohortSums, job: Job) -> Fit:
     return Fit(job, cropping, channels, _name_classes(job, sums), sums.label_values)
 
 
-def _fit_channels(job: Job, sums: CohortSums, stored: int, scanned: int) -> tuple[Channel, ...]:
+def _fit_channels(
+    job: Job, sums: CohortSums, stored: Counter[int], scanned: Counter[int]
+) -> tuple[Channel, ...]:
     """`stored` counts the voxels in the train cases' boxes, and `scanned` those of them that are no padding."""
     if job.settings.inherited.channels:
         return job.settings.inherited.channels
@@ -153,10 +161,14 @@ def _fit_channels(job: Job, sums: CohortSums, stored: int, scanned: int) -> tupl
         )
     channels = []
     for index, spec in enumerate(job.settings.channels):
-        moments = with_zeros(sums.moments[index] if has_train else Moments(), spec, stored, scanned)
+        if has_train and not stored[index]:
+            cause = f"No case of the train split has the channel {spec.name}."
+            raise BadFile(job.out, cause, "Check its name, or leave it out of --modalities.")
+        moments = sums.moments[index] if has_train else Moments()
+        moments = with_zeros(moments, spec, stored[index], scanned[index])
         statistics = moments.statistics()
         scaling = _scaling(job, index, statistics, sums.histograms[index] if has_train else Histogram())
-        looks_like_ct = sums.ct_lead[index] >= 0
+        looks_like_ct = index in sums.ct_lead and sums.ct_lead[index] >= 0
         channels.append(
             Channel(
                 name=spec.name,

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from voxelbeam.errors import BadFile, Fault
+from voxelbeam.errors import BadFile, Fault, some
 from voxelbeam.manifest import CaseRow, Label
 from voxelbeam.records import numpy_dtype
 from voxelbeam.transforms.job import REVISION, Job
@@ -101,7 +101,11 @@ def plan_case(item: Surveyed, fit: Fit) -> PlannedCase:
     box, scaling = plan.box, plan.scaling
     stored = kind.size_of(case, summary, box, job)
 
-    size, label_voxels, ignored = stored.image_bytes, None, summary.ignored_within(box)
+    size, label_voxels, unknown = stored.image_bytes, None, _unknown_classes(item, fit)
+    ignored = box.voxels if case.unlabelled == "train" else summary.ignored_within(box)
+    warnings = dict(plan.warnings)
+    if unknown and not case.unlabelled:
+        warnings["class_unknown"] = some(fit.labels[index].name for index in unknown)
     if summary.label_voxels is not None and fit.label_dtype:
         background = box.voxels - sum(summary.label_voxels.values()) - ignored
         label_voxels = {0: background, **summary.label_voxels}
@@ -131,11 +135,26 @@ def plan_case(item: Surveyed, fit: Fit) -> PlannedCase:
         descriptions=summary.descriptions,
         structures=summary.structures,
         targets=case.targets,
-        warnings=plan.warnings,
+        unlabelled=case.unlabelled,
+        unknown_classes=unknown,
+        missing_channels=case.missing_channels,
+        stratum=case.stratum,
+        warnings=warnings,
         revision=REVISION if job.append and job.settings.inherited.revision < REVISION else 0,
     )
-    task = CaseTask(case, summary.digest, box, scaling, fit.label_dtype, summary.duplicates, stored.records)
+    task = CaseTask(
+        case, summary.digest, box, scaling, fit.label_dtype, summary.duplicates, stored.records, unknown
+    )
     return PlannedCase(row, task, size)
+
+
+def _unknown_classes(item: Surveyed, fit: Fit) -> tuple[int, ...]:
+    """Of a case that has no finding, every class is known."""
+    unlabelled, summary = item.case.unlabelled, item.summary
+    may_be_unknown = fit.job.recipe.absent_class == "unknown" and unlabelled != "background"
+    if summary.label_voxels is None or not may_be_unknown:
+        return ()
+    return tuple(label.index for label in fit.labels[1:] if label.index not in summary.annotated)
 
 
 def _planned(batch: SurveyedBatch, fit: Fit) -> Iterator[tuple[Surveyed, PlannedCase | Fault]]:

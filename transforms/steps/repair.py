@@ -48,7 +48,9 @@ def plan_repairs(
             box = row.box or Box.whole(row.shape[:3])
             case = replace(case, targets=row.targets)
             task = CaseTask(case, row.digest, box, row.scaling, label_dtype, row.duplicates, row.records)
-            tasks[row.shard].append(replace(task, first_record=row.first_record))
+            tasks[row.shard].append(
+                replace(task, unknown_classes=row.unknown_classes, first_record=row.first_record)
+            )
     if lacking:
         raise DataError(
             f"The dataset has lost {some(dict.fromkeys(lacking.values()))}, and these sources lack what was in it: "

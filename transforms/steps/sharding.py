@@ -168,7 +168,8 @@ def assign_shards(reports: Iterable[BatchReport], fit: Fit, stored: StoredDatase
     compared = check_cohort(
         Cohort(
             everyone,
-            is_resampled=bool(job.recipe.spacing),
+            is_resampled=bool(job.recipe.spacing) or len(job.settings.resize) == 1,
+            is_resized=bool(job.recipe.resize),
             keeps_axes=job.recipe.orientation == "keep",
             earlier_axes=job.settings.inherited.axis_code,
             earlier_spacing=job.settings.inherited.scanned_spacing,

@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from voxelbeam.geometry import Grid
+from voxelbeam.geometry import Grid, in_millimetres
 from voxelbeam.transforms.voxels.arrays import Array
-from voxelbeam.transforms.voxels.orientation import in_millimetres
 from voxelbeam.transforms.voxels.resampler import blend, linear_weights, nearest, pick
 
 # In voxels. Positions are rounded to this, so that the noise in an affine's last digits decides nothing.

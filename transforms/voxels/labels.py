@@ -45,6 +45,7 @@ def to_classes(
     label_map: Mapping[int, int],
     declared: Collection[int],
     ignore_label: int | None = None,
+    ignoring: bool = False,
 ) -> ClassMap:
     """A label file's voxels as classes. Raises `BadFile` for a value that can be no class.
 
@@ -54,6 +55,7 @@ def to_classes(
         label_map: The class of a value. Any other value is its own class.
         declared: If there are any, no other value may occur unless it is mapped or ignored.
         ignore_label: The value of voxels that nobody annotated.
+        ignoring: Whether other cases may have such voxels, even if there is no `ignore_label`.
     """
     box = nonzero_box(values)
     found = whole_values(values[box.slices()], path)
@@ -62,14 +64,13 @@ def to_classes(
     classes = {value: label_map.get(value, value) for value in occurring}
 
     highest = max(classes.values(), default=0)
-    dtype = label_type(highest, ignore_label is not None)
-    stored = dict(classes)
-    if ignore_label is not None:
-        if highest == ignore_mark(dtype):
-            cause = f"It has the class {highest}, and that number is kept for ignored voxels."
-            raise BadFile(path, cause, "Give it a lower number with --label-map.")
-        if ignore_label == 0 or ignore_label in found:
-            stored[ignore_label] = ignore_mark(dtype)
+    ignoring |= ignore_label is not None
+    dtype, stored = label_type(highest, ignoring), dict(classes)
+    if ignoring and highest == ignore_mark(dtype):
+        cause = f"It has the class {highest}, and that number is kept for ignored voxels."
+        raise BadFile(path, cause, "Give it a lower number with --label-map.")
+    if ignore_label is not None and (ignore_label == 0 or ignore_label in found):
+        stored[ignore_label] = ignore_mark(dtype)
 
     counts: Counter[int] = Counter()
     found[0] += values.size - box.voxels

@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -17,7 +16,6 @@ Axes = tuple[tuple[int, int], ...]
 UNCHANGED: Axes = ((0, 1), (1, 1), (2, 1))
 # Affines are float32, or have been through text, and the error grows towards the far corner.
 _ROUNDING_VOXELS = 0.03
-_OTHER_UNITS = (1e3, 10.0, 1e-3, 1e-6)  # Metres, centimetres, microns and nanometres, in mm.
 
 
 def grid_of(shape: Shape, affine: Array, millimetres: float = 1.0) -> Grid:
@@ -29,19 +27,6 @@ def grid_of(shape: Shape, affine: Array, millimetres: float = 1.0) -> Grid:
 
 def as_affine(matrix: Array) -> Affine:
     return tuple(map(tuple, (matrix + 0.0).tolist()))
-
-
-def in_millimetres(grid: Grid) -> Grid:
-    """The same grid with its affine in mm, where its file counts in another unit."""
-    if grid.affine is None or grid.spacing is None:
-        return grid
-    affine = np.array(grid.affine)
-    units = np.array(grid.spacing[::-1]) / np.linalg.norm(affine[:3, :3], axis=0)
-    for unit in _OTHER_UNITS:
-        if (np.abs(units / unit - 1) < 1e-3).all():
-            affine[:3] *= unit
-            return replace(grid, affine=as_affine(affine))
-    return grid
 
 
 def same_place(first: Grid, second: Grid) -> bool:

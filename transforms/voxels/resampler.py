@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from voxelbeam.geometry import Grid, Spacing, triple
+from voxelbeam.geometry import Grid, Shape, Spacing, triple
 from voxelbeam.transforms.voxels.arrays import Array, slabs
 from voxelbeam.transforms.voxels.orientation import as_affine
 
@@ -20,8 +20,29 @@ _STAGGER = 16
 
 def resampled_grid(grid: Grid, spacing: Spacing) -> Grid:
     """The grid of this spacing that covers most nearly the same extent, about the same centre."""
-    steps = _steps(grid, spacing)
+    steps = _steps(grid, Grid(grid.shape, spacing))
     shape = triple(max(1, round(side / step)) for side, step in zip(grid.shape, steps, strict=True))
+    return _centred_grid(grid, shape, spacing, steps)
+
+
+def resized_grid(grid: Grid, sides: Sequence[int]) -> Grid:
+    """The same extent in three `sides`, or each slice in two. With one, the longest side takes that many voxels."""
+    if len(sides) == 1:
+        spacing = grid.spacing or (1.0, 1.0, 1.0)
+        axes = list(zip(grid.shape, spacing, strict=True))
+        length = max((side * step for side, step in axes if side > 1), default=1) / sides[0]
+        if grid.spacing:
+            return resampled_grid(grid, triple(length if side > 1 else step for side, step in axes))
+        sides = [max(1, round(side / length)) if side > 1 else 1 for side in grid.shape]
+    shape = triple((grid.shape[0], *sides)[-3:])
+    if not grid.spacing:
+        return Grid(shape)
+    steps = _steps(grid, Grid(shape))
+    spacing = triple(old * step for old, step in zip(grid.spacing, steps, strict=True))
+    return _centred_grid(grid, shape, spacing, steps)
+
+
+def _centred_grid(grid: Grid, shape: Shape, spacing: Spacing, steps: Spacing) -> Grid:
     to_old = np.eye(4)
     for axis, (old, new, step) in enumerate(zip(grid.shape, shape, steps, strict=True)):
         to_old[2 - axis, 2 - axis] = step
@@ -31,7 +52,7 @@ def resampled_grid(grid: Grid, spacing: Spacing) -> Grid:
 
 def resample_label(label: Array, old: Grid, new: Grid) -> Array:
     """`label` on the grid `new`. Each voxel takes the nearest voxel's class, so that none is invented."""
-    steps = _steps(old, new.spacing)
+    steps = _steps(old, new)
     if steps == (1, 1, 1):
         return label
     return pick(
@@ -51,10 +72,10 @@ def resample_image(image: Array, old: Grid, new: Grid) -> Array:
 
 def resampling_weights(old: Grid, new: Grid, dtype: np.dtype[Any]) -> list[Weights]:
     """What `blend` takes to go from one grid to the other. None are needed where both have one spacing."""
-    steps = _steps(old, new.spacing)
-    if old.spacing is None or steps == (1, 1, 1):
+    steps, spacings = _steps(old, new), old.spacing or (1, 1, 1)
+    if steps == (1, 1, 1):
         return []
-    thick = [spacing > _THICK * min(old.spacing) for spacing in old.spacing]
+    thick = [spacing > _THICK * min(spacings) for spacing in spacings]
     return [_weights(*axis, dtype) for axis in zip(old.shape, new.shape, steps, thick, strict=True)]
 
 
@@ -103,12 +124,16 @@ def linear_weights(positions: Array, side: int, step: float, dtype: np.dtype[Any
     return _sparse(taps, weights, side, dtype)
 
 
-def _steps(grid: Grid, spacing: Spacing | None) -> Spacing:
-    """How many old voxels one new voxel spans, along each axis."""
-    if grid.spacing is None or spacing is None:
-        return (1, 1, 1)
-    ratios = (new / old for old, new in zip(grid.spacing, spacing, strict=True))
-    return triple(1.0 if abs(ratio - 1) < _SAME_SPACING else ratio for ratio in ratios)
+def _steps(old: Grid, new: Grid) -> Spacing:
+    """How many old voxels one new voxel spans, along each axis. Grids without a spacing have one extent."""
+    if old.spacing is None or new.spacing is None:
+        return triple(side / new_side for side, new_side in zip(old.shape, new.shape, strict=True))
+    ratios = (after / before for before, after in zip(old.spacing, new.spacing, strict=True))
+    axes = zip(ratios, old.shape, new.shape, strict=True)
+    return triple(
+        1.0 if side == new_side and abs(ratio - 1) < _SAME_SPACING else ratio
+        for ratio, side, new_side in axes
+    )
 
 
 def _centres(old: int, new: int, step: float) -> Array:

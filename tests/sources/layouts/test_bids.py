@@ -10,6 +10,7 @@ import voxelbeam
 from tests.scans import as_the_last_release_wrote_it, built, save
 from tests.sources.listings import Collected, touch
 from voxelbeam import DataError, UsageError
+from voxelbeam.sources.metadata import Metadata
 from voxelbeam.sources.targets import attach_targets
 
 
@@ -318,7 +319,9 @@ def test_real_microscopy(real_data, out):
     manifest = built(source, out, classes=classes, normalize="none", crop="none")
     assert [label.name for label in manifest.labels] == ["background", "axon", "myelin"]
     found = Collected(source, classes=classes, targets="species")
-    (species,) = attach_targets(found.collection.cases, found.collection, found.recipe).targets
+    (species,) = attach_targets(
+        found.collection.cases, Metadata(found.recipe, found.collection.tables)
+    ).targets
     assert species.words == ("rattus norvegicus",)
     case = voxelbeam.open(out)["sub-rat3_sample-data10"]
     assert (case.subject, np.bincount(case.label.ravel())[1:].tolist()) == ("sub-rat3", [131482, 165750])

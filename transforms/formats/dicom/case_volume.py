@@ -8,11 +8,11 @@ from dataclasses import replace
 
 from voxelbeam import storage
 from voxelbeam.errors import BadFile, some
-from voxelbeam.geometry import Grid
+from voxelbeam.geometry import Grid, in_millimetres
 from voxelbeam.transforms.formats.dicom.header import is_named_localiser, read_header
 from voxelbeam.transforms.formats.dicom.series import Item, sort_into_series
 from voxelbeam.transforms.formats.writer import RestoredLabel
-from voxelbeam.transforms.voxels.orientation import axes_towards, in_millimetres, orient_grid, same_place
+from voxelbeam.transforms.voxels.orientation import axes_towards, orient_grid, same_place
 
 OTHER_FORMAT = "Restore it with --format nifti or nrrd."
 _FOLDERS_KEPT = 8

@@ -17,13 +17,14 @@ from pydicom.valuerep import validate_value
 
 from voxelbeam import storage
 from voxelbeam.errors import BadFile, some
+from voxelbeam.geometry import in_millimetres
 from voxelbeam.storage import Entry
 from voxelbeam.transforms.formats.dicom.case_volume import OTHER_FORMAT, VolumeFinder
 from voxelbeam.transforms.formats.dicom.header import read_header
 from voxelbeam.transforms.formats.dicom.stack import Stack
 from voxelbeam.transforms.formats.segments import Code, Segments
 from voxelbeam.transforms.formats.writer import RestoredLabel
-from voxelbeam.transforms.voxels.orientation import axes_towards, in_millimetres, oriented_view
+from voxelbeam.transforms.voxels.orientation import axes_towards, oriented_view
 
 ALGORITHM = "voxelbeam restore"
 LONGEST_NAME_BYTES = 64

@@ -42,7 +42,7 @@ class VolumeScan(Scan):
         self.is_costly = packed or not stack.is_even or storage.is_remote(self.path)
         if not stack.is_even:
             before, cause = stack.unevenness()
-            if not recipe.spacing:
+            if not (recipe.spacing or recipe.resize):
                 remedy = (
                     "Export the whole series, or give --spacing to resample the slices from where they lie."
                 )

@@ -1,0 +1,260 @@
+"""The columns that hold a value for each case, in `--metadata` or in the source's own table, joined to the cases."""
+
+import posixpath
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from typing import NamedTuple
+
+from voxelbeam import storage
+from voxelbeam.errors import BadFile, DataError, Fault, UsageError, nearest, some
+from voxelbeam.manifest import Notice, notice
+from voxelbeam.recipe import Recipe
+from voxelbeam.sources.tables import Table, is_blank, read_table, wanted_columns
+from voxelbeam.threads import in_order
+from voxelbeam.transforms.case import Case
+from voxelbeam.transforms.formats import split_suffix
+
+_UID = re.compile(r"\d+(\.\d+){3,}")
+_HEADERS_AT_ONCE = 16
+
+
+@dataclass(frozen=True, slots=True)
+class Cell:
+    text: str
+    table: str
+    line: int
+
+    @property
+    def place(self) -> str:
+        return f"{self.table}, line {self.line}"
+
+
+@dataclass
+class Column:
+    """One column's cells, by the case's place in the list. A case without a row has none."""
+
+    name: str
+    has_table: bool
+    cells: dict[int, Cell] = field(default_factory=dict)
+    faults: dict[int, Fault] = field(default_factory=dict)
+
+    def filled(self) -> dict[int, Cell]:
+        return {index: cell for index, cell in self.cells.items() if not is_blank(cell.text)}
+
+
+class _Join(NamedTuple):
+    """The column that names the cases, and each of its names with the cases that it stands for."""
+
+    key: str
+    case_ids: dict[str, list[str]]
+
+
+class Metadata:
+    """`own` are the source's tables. A table is joined once, to the cases that it is first asked about."""
+
+    def __init__(self, recipe: Recipe, own: Sequence[Table] = ()) -> None:
+        self.recipe, self._own, self._wanted = recipe, own, wanted_columns(recipe)
+        self._joins: dict[int, _Join] = {}
+        self._shadowed: dict[str, Notice] = {}
+
+    def column(self, name: str, cases: Sequence[Case], option: str, may_lack: bool = False) -> Column:
+        """From `--metadata`, or else from the source's tables. `option` has asked for it."""
+        tables = self._holding(name, option, may_lack)
+        column = Column(name, bool(tables))
+        places = {case.case_id: index for index, case in enumerate(cases)}
+        for table in tables:
+            join, heading = self._join(table, cases), _column_of(table, name) or ""
+            for line, row in table.rows:
+                key, cell = _composed(row[join.key]), Cell(_composed(row[heading]), table.path, line)
+                for index in (places[own] for own in join.case_ids.get(key, ()) if own in places):
+                    first = column.cells.setdefault(index, cell)
+                    if first.text != cell.text:
+                        cause = f"Its {name} is {first.text!r} here, and {cell.text!r} at {cell.place}."
+                        column.faults[index] = Fault(first.place, cause, f"Give {key} one row.")
+        return column
+
+    def notices(self, cases: Sequence[Case]) -> Iterator[Notice]:
+        """Once the columns have been read, and the cases have their splits."""
+        yield from self._shadowed.values()
+        for table in self._given:
+            join = self._join(table, cases)
+            used = {join.key, *(_column_of(table, name) for name in self._wanted)}
+            if unused := [heading for name, heading in table.headings.items() if name not in used]:
+                message = f"Some columns of {table.path} are unused: {some(unused, len(unused))}."
+                yield notice("unused_metadata", f"{message} --targets names those to store.")
+            if "subject" in table.columns and (apart := _apart_from_their_subject(table, join, cases)):
+                message = (
+                    f"By the column {table.headings['subject']} of {table.path}, some patients lie in several splits. "
+                    "That column gives no subjects: tie their cases together with --subject, or list the scans in a "
+                    "table with a column subject."
+                )
+                yield notice("metadata_subjects", message, apart)
+
+    @cached_property
+    def _given(self) -> list[Table]:
+        if not (self.recipe.metadata and self._wanted):
+            return []
+        path = storage.resolve(self.recipe.metadata)
+        table = read_table(path, holding=set(self._wanted)) or read_table(path, by_subject=True)
+        if table is None:
+            names = (*(self.recipe.targets or ()), *(self.recipe.stratify or ()))
+            raise BadFile(
+                path,
+                f"It has no header row with {some(dict.fromkeys(names))}.",
+                "Add one, or mend --targets.",
+            )
+        return [table]
+
+    def _holding(self, name: str, option: str, may_lack: bool) -> list[Table]:
+        given, own = ([one for one in tables if _column_of(one, name)] for tables in (self._given, self._own))
+        paths = {storage.resolve(table.path) for table in own} - {table.path for table in given}
+        if given and paths:
+            message = f"The column {name} of {some(sorted(paths))} is unused, since --metadata has one too."
+            self._shadowed[name.lower()] = notice("unused_metadata", message)
+        if given or own or may_lack:
+            return given or own
+        tables = (*self._given, *self._own)
+        if not tables:
+            raise UsageError(
+                f"{option} {name} needs a table, and the source has none. Give one with --metadata."
+            )
+        headings = list(dict.fromkeys(heading for table in tables for heading in table.headings.values()))
+        raise UsageError(
+            f"{option} names {name}, but {some(table.path for table in tables)} has the columns "
+            f"{some(headings, 20)}.{nearest(name, headings)}"
+        )
+
+    def _join(self, table: Table, cases: Sequence[Case]) -> _Join:
+        """The first under which no case has two values, since a table of patients' scans repeats the patient."""
+        if id(table) not in self._joins:
+            columns = list(filter(None, (_column_of(table, name) for name in self._wanted)))
+            joins = (join for join in _joins(table, cases) if join.case_ids)
+            first = next(joins, None)
+            if first is None:
+                cells = (row[table.key or table.columns[0]] for _, row in table.rows)
+                raise DataError(
+                    f"{table.path} names none of the cases or subjects: it has {some(cells, 3)}, and the source has "
+                    f"{some((case.case_id for case in cases), 3)}. Give it a column case or subject with those "
+                    "names, or one with the files' names or DICOM UIDs."
+                )
+            finer = (join for join in joins if _agrees(table, join, columns) and _covers(join, first))
+            self._joins[id(table)] = first if _agrees(table, first, columns) else next(finer, first)
+        return self._joins[id(table)]
+
+
+def _column_of(table: Table, name: str) -> str | None:
+    return next(
+        (own for own, heading in table.headings.items() if name.lower() in (own, heading.lower())), None
+    )
+
+
+def _composed(text: str) -> str:
+    return unicodedata.normalize("NFC", text)
+
+
+def _joins(table: Table, cases: Sequence[Case]) -> Iterator[_Join]:
+    """Each way to join, the likeliest first. Without the usual headings, the cells tell."""
+
+    def cells_of(column: str) -> set[str]:
+        return {_composed(row[column]) for _, row in table.rows} - {""} if column in table.columns else set()
+
+    usual = [("case", False), ("subject", True), ("case", True), ("subject", False)]
+    others = [] if table.key else [(column, by) for column in table.columns for by in (False, True)]
+    for column, by_subject in (*usual, *others):
+        cells = cells_of(column)
+        # A frame without a row of its own takes its scan's.
+        names = (c.subject if by_subject else c.case_id if c.case_id in cells else c.scan_id for c in cases)
+        yield _Join(column, _grouped(pair for pair in zip(names, cases, strict=True) if pair[0] in cells))
+    by_file, by_uid = _by_file(cases), cache(lambda: _by_uid(cases))
+    found = []
+    for column in table.columns:
+        # Under any other heading, a bare number may as well be an age.
+        cells = {cell for cell in cells_of(column) if column == table.key or not cell.isdecimal()}
+        found.append(_Join(column, {cell: own for cell in cells if (own := by_file(cell))}))
+        if any(map(_UID.fullmatch, cells)):
+            found.append(_Join(column, {cell: by_uid()[cell] for cell in cells & by_uid().keys()}))
+    yield from sorted(found, key=lambda join: -len(_named(join)))
+
+
+def _grouped(pairs: Iterable[tuple[str, Case]]) -> dict[str, list[str]]:
+    case_ids = defaultdict(list)
+    for name, case in pairs:
+        case_ids[name].append(case.case_id)
+    return dict(case_ids)
+
+
+def _by_file(cases: Sequence[Case]) -> Callable[[str], list[str]]:
+    """From a cell to the cases whose image it names: by its name or path, with or without its suffix."""
+    images = [(source.file.path, case) for case in cases for source in case.images]
+    above = storage.common_folder(path for path, _ in images) + "/" if images else ""
+    paths = [(_composed(path.removeprefix(above)), case) for path, case in images]
+    whole = _grouped((own, case) for path, case in paths for own in {path, _without_suffix(path)})
+    meanings = defaultdict(set)
+    for path, _ in paths:
+        for tail in (*_tails(path), *_tails(_without_suffix(path))):
+            meanings[tail].add(path)
+
+    def named_by(cell: str) -> list[str]:
+        cell = cell.replace("\\", "/")
+        if len(files := meanings.get(cell, ())) == 1:  # Every case's may be called image.png.
+            return whole[min(files)]
+        return next((whole[tail] for tail in _tails(cell) if tail in whole), [])
+
+    return named_by
+
+
+def _tails(path: str) -> list[str]:
+    parts = path.split("/")
+    return ["/".join(parts[start:]) for start in range(len(parts))]
+
+
+def _without_suffix(path: str) -> str:
+    folder, name = posixpath.split(path)
+    return posixpath.join(folder, found[0]) if (found := split_suffix(name, pictures=True)) else path
+
+
+def _by_uid(cases: Sequence[Case]) -> dict[str, list[str]]:
+    """The cases of each study and series, and of each instance that is a whole image."""
+    from voxelbeam.transforms.formats.dicom.header import read_header
+
+    images = [(source, case) for case in cases for source in case.images if source.format == "dicom"]
+    headers = in_order(lambda image: read_header(image[0].file), images, _HEADERS_AT_ONCE)
+    return _grouped(
+        (uid, case)
+        for header, (source, case) in zip(headers, images, strict=True)
+        for uid in (header.study, header.series, "" if source.others else header.instance)
+    )
+
+
+def _named(join: _Join) -> set[str]:
+    return {case_id for own in join.case_ids.values() for case_id in own}
+
+
+def _covers(join: _Join, other: _Join) -> bool:
+    """Whether it names most of the cases that the `other` does, and so is no match by chance."""
+    return 2 * len(_named(join)) >= len(_named(other))
+
+
+def _agrees(table: Table, join: _Join, columns: Sequence[str]) -> bool:
+    """Whether all rows of each case say the same."""
+    values: dict[str, list[str]] = {}
+    for _, row in table.rows:
+        own = [_composed(row[column]) for column in columns]
+        if any(values.setdefault(one, own) != own for one in join.case_ids.get(_composed(row[join.key]), ())):
+            return False
+    return True
+
+
+def _apart_from_their_subject(table: Table, join: _Join, cases: Sequence[Case]) -> list[str]:
+    splits = {case.case_id: case.split for case in cases}
+    patients: dict[str, set[str]] = defaultdict(set)
+    for _, row in table.rows:
+        if not is_blank(row["subject"]):
+            patients[row["subject"]].update(
+                filter(splits.get, join.case_ids.get(_composed(row[join.key]), ()))
+            )
+    return sorted(one for own in patients.values() if len({splits[one] for one in own}) > 1 for one in own)
