@@ -76,6 +76,7 @@ def loading_line(manifest: Manifest, out: str) -> str:
         opened = f"import voxelbeam; dataset = voxelbeam.open({out!r})"
         if manifest.kind == "images" or not is_for_training:
             return _line("Load", f"{opened}; case = dataset[dataset.cases()[0]]")
+        choice += ", channels_first=True" * bool(find_spec("torch"))
         return _line("Load", f"{opened}; batches = dataset.patches(patch={patch}{choice}).batches(2)")
     if manifest.kind == "images":
         crop = manifest.recipe.resolved.get("image_crop", 512)

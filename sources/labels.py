@@ -1,4 +1,4 @@
-"""Which labels are wanted, and what becomes of a case without one. `--unlabelled` is read here alone."""
+"""Which labels are wanted, and what becomes of a case without one."""
 
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace

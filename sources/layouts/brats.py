@@ -74,7 +74,13 @@ def collect(listing: Listing, recipe: Recipe) -> Collection:
         return collection
     cases = collection.cases
     labelled = [place for place, case in enumerate(cases) if case.labels and not case.faults]
-    doubtful = [cases[place].case_id for place in labelled if not evidence[place].is_brats]
+    has_signs = any(own.is_brats for own in evidence)
+    doubtful = [
+        cases[place].case_id
+        for place in labelled
+        # Having all four modalities is a sign that one which may lack some cannot give.
+        if not (evidence[place].is_brats or (has_signs and cases[place].missing_channels))
+    ]
     if doubtful and recipe.layout != "brats":
         raise UsageError(
             f"Some cases are BraTS's, and others show no sign of it: {some(doubtful)}. Give --layout brats if "

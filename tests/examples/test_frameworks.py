@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -33,6 +34,9 @@ resumed = iter(batches)
 resumed.set_state(state)
 np.testing.assert_equal(next(resumed), second)
 
+batch = next(iter(dataset.patches(patch=PATCH).batches(2)))
+assert all(torch.from_numpy(array).data_ptr() == array.ctypes.data for array in batch.values())
+
 fixed = dataset.patches(patch=PATCH, count=16, seed=0, channels_first=True, transform=augment)
 free = dataset.patches(patch=PATCH, count=4)
 for loader in (
@@ -57,9 +61,35 @@ def run(folder, *words):
     assert result.returncode == 0, result.stderr
 
 
-def test_the_pages_snippets(folder):
+def snippets(with_tensorflow):
     blocks = BLOCK.findall((ROOT / "docs/frameworks.md").read_text())
-    run(folder, "-c", "\n".join([*(code for _, language, code in blocks if language == "python"), CLAIMS]))
+    return [code for _, kind, code in blocks if kind == "python" and ("loaders" in code) == with_tensorflow]
+
+
+def test_the_pages_snippets(folder):
+    run(folder, "-c", "\n".join([*snippets(with_tensorflow=False), CLAIMS]))
+
+
+# Follows the snippet that trains from train_input.
+SHARED_MEMORY = """
+import numpy as np
+
+batch = next(iter(train()))
+image, label = map(torch.from_dlpack, batch)
+assert image.dtype == torch.bfloat16 and torch.from_dlpack(batch[0]).data_ptr() == image.data_ptr()
+np.testing.assert_array_equal(image.float(), batch[0].numpy().astype(np.float32))
+np.testing.assert_array_equal(label, batch[1])
+assert all(float(state["step"]) == 10 for state in optimizer.state.values()) and optimizer.state
+"""
+
+
+def test_train_input_feeds_pytorch_if_that_is_imported_first(folder):
+    """The peers' environment has no TensorFlow, so this one borrows their packages."""
+    command = [os.path.abspath(PYTHON), "-c", "import site; print(site.getsitepackages()[0])"]
+    borrowed = f"import site; site.addsitedir({subprocess.check_output(command, text=True).strip()!r})"
+    code = "\n".join([borrowed, *snippets(with_tensorflow=True), SHARED_MEMORY])
+    result = subprocess.run([sys.executable, "-c", code], cwd=folder, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
 
 
 def test_the_pytorch_example_learns_the_phantoms(folder):

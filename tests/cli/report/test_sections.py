@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from tests.cli.report.test_report import HOSTILE, browser, pictures_of, report, text_of  # noqa: F401
+from tests.cohorts import write_cohort, write_graded, write_masks
 from tests.scans import built, manifest_of, rows_of, save
 from voxelbeam.transforms.scan.warning_kinds import WARNING_KINDS
 
@@ -148,3 +149,45 @@ def test_users_text_stays_text_in_a_browser(plain, out, page_with, browser):  # 
         assert HOSTILE in browser.evaluate(f"document.querySelector('{place}').textContent")
     assert f"{HOSTILE}=a*|b" in browser.evaluate("document.querySelector('#recipe').textContent")
     assert browser.evaluate("[...document.links].every(link => document.querySelector(link.hash))")
+
+
+def section_rows(page, anchor):
+    section = re.search(rf'<section id="{anchor}".*?</section>', page, re.DOTALL)[0]
+    rows = re.findall(r"<tr>(.*?)</tr>", section, re.DOTALL)
+    return [
+        [" ".join(re.sub("<.*?>", "", cell).split()) for cell in re.split("<t[dh][^>]*>", row)[1:]]
+        for row in rows
+    ]
+
+
+def test_which_classes_each_case_has_annotated(source, out):
+    options = write_masks(source, {"a": ["liver", "spleen"], "b": ["liver"], "c": ["liver"], "d": []})
+    built(source, out, absent_class="unknown", unlabelled="train", **options)
+    assert section_rows(report(out), "coverage") == [
+        ["Annotated", "Not annotated", "train", "Cases"],
+        ["liver", "spleen", "2", "2 cases b, c"],
+        ["liver, spleen", "", "1", "1 case a"],
+        ["no label: weight 0", "", "1", "1 case d"],
+    ]
+
+
+def test_a_missing_channel_is_listed_and_is_no_outlier(source, out):
+    options = write_cohort(source, "folders", dict.fromkeys("abcd", "t1 t2 pd seg") | {"e": "t2 pd seg"})
+    built(source, out, missing_channel="zero", **options)
+    page = report(out)
+    assert section_rows(page, "coverage")[2] == ["class 1", "t1", "1", "1 case e"]
+    assert "none stands out" in page and page.count("t2 · 6×8×10") == 1
+
+
+def test_listed_words_and_codes_by_split(source, out, tmp_path):
+    options = write_graded(source, ["a|b", "a", "n/a", "b"], sick=[1, 0, 0, 0])
+    (splits := tmp_path / "splits.csv").write_text("case,split\nc00,train\nc01,train\nc02,val\nc03,val")
+    built(source, out, multi_label="dx", splits=splits, **options)
+    counts = [(row[0], row[1], row[3]) for row in section_rows(report(out), "targets") if row[0] != "Value"]
+    assert counts == [
+        ("missing", "0", "1"),
+        ("a", "2", "0"),
+        ("b", "1", "1"),
+        ("0", "1", "2"),
+        ("1", "1", "0"),
+    ]
