@@ -1,6 +1,7 @@
 """The command as a process of its own, which may do things to start faster that a library must not."""
 
 import gc
+import io
 import sys
 
 from voxelbeam.cli import main
@@ -22,6 +23,9 @@ def run() -> int:
         sys.modules.update(dict.fromkeys(_OPTIONAL_FOR_BEAM))  # type: ignore[arg-type]
     # Imports and case lists make many objects that stay; by default they are scanned again and again.
     gc.set_threshold(200_000)
+    # A summary's × must not fail a finished build in an ASCII locale.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     status = main()
     gc.freeze()
     return status

@@ -67,6 +67,8 @@ class Inheritance:
         recipe = _merged(
             asked, parent, {name: option.on_fit for name, option in OPTIONS.items()}, "--fit-from"
         )
+        if asked.metadata and not asked.targets and parent.targets:
+            recipe = recipe.model_copy(update={"targets": tuple(target.name for target in parent.targets)})
         folder = dataset_folder(str(asked.fit_from))
         inherited = replace(
             _inherited(parent, asked),

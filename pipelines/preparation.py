@@ -11,6 +11,7 @@ from voxelbeam.pipelines.settings import find_cases, has_structures
 from voxelbeam.recipe import Recipe
 from voxelbeam.sources.accounting import account_for_dropped
 from voxelbeam.sources.collection import Collection
+from voxelbeam.sources.doubts import with_doubts
 from voxelbeam.sources.file_map import FileMap, map_here
 from voxelbeam.sources.labels import counts_structures, missing_label, with_labels_agreed
 from voxelbeam.sources.metadata import Metadata
@@ -66,8 +67,9 @@ def prepare_cases(
     assignment = assign_splits(cases, recipe, inheritance.splits, asked, metadata)
     if not (assignment.cases or append):
         raise DataError(f"No case is left: all are {assignment.dropped[0].reason}.")
-    collection = account_for_dropped(collection, assignment.dropped, assignment.cases)
-    targeted = attach_targets(assignment.cases, metadata, inherited.targets)
+    cases = with_doubts(assignment.cases, collection, recipe, inheritance.held)
+    collection = account_for_dropped(collection, assignment.dropped, cases)
+    targeted = attach_targets(cases, metadata, inherited.targets)
     changed = _changed_targets(targeted.cases, inheritance.held)
     cases, unchanged = _identified(targeted.cases, inheritance.held)
     job = Job(

@@ -82,8 +82,11 @@ def _with_missing_frames(collection: Collection, theirs: Sequence[str]) -> Colle
 
 def _check_lacks(asked: Recipe, recipe: Recipe, collection: Collection, inherits_classes: bool) -> None:
     """Refuse the options for what a case lacks, where no case can lack it."""
-    if asked.missing_channel == "zero" and (len(collection.channels) < 2 or recipe.layout == "tfrecord"):
-        reason = "older records hold all of theirs" if collection.channels[1:] else "these have only one"
+    are_whole = all(
+        len(case.images) == 1 and not (case.missing_channels or case.faults) for case in collection.cases
+    )
+    if asked.missing_channel == "zero" and (len(collection.channels) < 2 or are_whole):
+        reason = "each of these is one file" if collection.channels[1:] else "these have only one"
         raise UsageError(
             f"--missing-channel zero is for cases that lack some of their channels, and {reason}."
         )
@@ -211,9 +214,11 @@ def _check_applicable(recipe: Recipe, collection: Collection) -> None:
     # Release 0.1.0 let --image-crop pass with volumes, and it changes nothing there.
     for name, value in recipe.model_dump(exclude_defaults=True, exclude={"image_crop"}).items():
         if collection.kind not in OPTIONS[name].kinds and (name, value) != ("crop", collection.crop):
+            as_scans = ", or build them as scans with --layout pairs --truth none" * (
+                OPTIONS[name].group != "labels"
+            )
             raise UsageError(
-                f"{flag(name)} is for volumes, and this source holds pictures. Leave it out, or build them as scans "
-                "with --layout pairs --truth none."
+                f"{flag(name)} is for volumes, and this source holds pictures. Leave it out{as_scans}."
             )
 
 

@@ -26,6 +26,7 @@ _LITTER = re.compile(
     re.IGNORECASE | re.DOTALL,
 )
 _ARCHIVES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz", ".tar.zst", ".7z", ".rar")
+IN_A_DATASET = "files in the folder of a built dataset"
 _NAMES_SHOWN = 5
 _MOST_PREVIEWS = 10
 """For each case."""
@@ -120,7 +121,7 @@ def _unused(listing: Listing, layout: str, collection: Collection) -> Iterator[t
         elif is_reached(path):
             continue
         elif path.startswith(listing.datasets):
-            yield path, "files in the folder of a built dataset", True
+            yield path, IN_A_DATASET, True
         elif _is_in_a_case(path, own_folders, listing):
             yield path, "other files in a case's folder", True
         elif is_picture(path) and are_previews and not has_pictures:

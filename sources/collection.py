@@ -65,6 +65,8 @@ class Collection:
     """The reason for each path that the layout knows of and does not use, as a plural phrase. These warn."""
     extras: dict[str, str] = field(default_factory=dict)
     """The same, for files that nobody would expect among the cases. These give no warning."""
+    damaged: tuple[str, ...] = ()
+    """The files that are too damaged to tell whose they are."""
     tables: tuple[Table, ...] = ()
     """The source's own tables, in which `--targets` are looked for."""
     unused_columns: dict[str, list[str]] = field(default_factory=dict)

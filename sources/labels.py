@@ -81,7 +81,7 @@ def settle_unlabelled(
     mode = recipe.unlabelled if wants_labels(recipe) else "error"
     # As a challenge's are. Those cases have findings, which nobody has told.
     are_withheld = not holds_test_labels and not any(case.labels for case in cases if case.split == "test")
-    kept, dropped, withheld = [], [], []
+    kept, dropped, withheld, moved = [], [], [], []
     for case in cases:
         if not case.no_label:
             kept.append(case)
@@ -93,11 +93,18 @@ def settle_unlabelled(
         elif mode == "skip":
             dropped.append(DroppedCase(case, _SKIPPED))
         elif mode == "train":
+            moved += [case.case_id] if case.split not in ("", "train") else []
             kept.append(replace(case, unlabelled=mode, split="train" if case.split == "train" else ""))
         else:
             kept.append(replace(case, unlabelled=mode) if mode == "background" else case)
-    message = f"No test case has a label, so theirs are taken as withheld: --unlabelled {mode} leaves them as they are."
-    return kept, dropped, [notice("labels_withheld", message, withheld)] if withheld else []
+    notices = []
+    if withheld:
+        message = f"No test case has a label, so theirs are taken as withheld, and --unlabelled {mode} leaves them be."
+        notices.append(notice("labels_withheld", message, withheld))
+    if moved:
+        message = "Some cases that are given validation or a fold have no label. They follow their subject, or train."
+        notices.append(notice("unlabelled_moved", message, moved))
+    return kept, dropped, notices
 
 
 def label_faults(case: Case, split: str) -> tuple[Fault, ...]:

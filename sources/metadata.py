@@ -4,18 +4,20 @@ import posixpath
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cached_property
+from itertools import chain
 from typing import NamedTuple
 
 from voxelbeam import storage
 from voxelbeam.errors import BadFile, DataError, Fault, UsageError, nearest, some
 from voxelbeam.manifest import Notice, notice
 from voxelbeam.recipe import Recipe
+from voxelbeam.sources.listing import locate
 from voxelbeam.sources.tables import Table, is_blank, read_table, wanted_columns
 from voxelbeam.threads import in_order
-from voxelbeam.transforms.case import Case
+from voxelbeam.transforms.case import Case, Source
 from voxelbeam.transforms.formats import split_suffix
 
 _UID = re.compile(r"\d+(\.\d+){3,}")
@@ -65,6 +67,8 @@ class Metadata:
         """From `--metadata`, or else from the source's tables. `option` has asked for it."""
         tables = self._holding(name, option, may_lack)
         column = Column(name, bool(tables))
+        is_list = name.lower() in (one.lower() for one in self.recipe.multi_label or ())
+        as_list = ", with | between its words" * is_list
         places = {case.case_id: index for index, case in enumerate(cases)}
         for table in tables:
             join, heading = self._join(table, cases), _column_of(table, name) or ""
@@ -74,7 +78,7 @@ class Metadata:
                     first = column.cells.setdefault(index, cell)
                     if first.text != cell.text:
                         cause = f"Its {name} is {first.text!r} here, and {cell.text!r} at {cell.place}."
-                        column.faults[index] = Fault(first.place, cause, f"Give {key} one row.")
+                        column.faults[index] = Fault(first.place, cause, f"Give {key} one row{as_list}.")
         return column
 
     def notices(self, cases: Sequence[Case]) -> Iterator[Notice]:
@@ -129,20 +133,9 @@ class Metadata:
         )
 
     def _join(self, table: Table, cases: Sequence[Case]) -> _Join:
-        """The first under which no case has two values, since a table of patients' scans repeats the patient."""
         if id(table) not in self._joins:
             columns = list(filter(None, (_column_of(table, name) for name in self._wanted)))
-            joins = (join for join in _joins(table, cases) if join.case_ids)
-            first = next(joins, None)
-            if first is None:
-                cells = (row[table.key or table.columns[0]] for _, row in table.rows)
-                raise DataError(
-                    f"{table.path} names none of the cases or subjects: it has {some(cells, 3)}, and the source has "
-                    f"{some((case.case_id for case in cases), 3)}. Give it a column case or subject with those "
-                    "names, or one with the files' names or DICOM UIDs."
-                )
-            finer = (join for join in joins if _agrees(table, join, columns) and _covers(join, first))
-            self._joins[id(table)] = first if _agrees(table, first, columns) else next(finer, first)
+            self._joins[id(table)] = _best_join(table, cases, columns)
         return self._joins[id(table)]
 
 
@@ -156,28 +149,92 @@ def _composed(text: str) -> str:
     return unicodedata.normalize("NFC", text)
 
 
-def _joins(table: Table, cases: Sequence[Case]) -> Iterator[_Join]:
-    """Each way to join, the likeliest first. Without the usual headings, the cells tell."""
+def _best_join(table: Table, cases: Sequence[Case], wanted: Sequence[str]) -> _Join:
+    """The first under which no case has two values, since a table of patients' scans repeats the patient."""
+    cells = {column: {_composed(row[column]) for _, row in table.rows} - {""} for column in table.columns}
+    by_file = _joins_by_file(table, cells, cases)
+    every = chain(_joins_by_name(table, cells, cases), by_file, _joins_by_uid(cells, cases))
+    joins = (join for join in every if join.case_ids)
+    first = next(joins, None)
+    if first is None:
+        theirs = some((row[table.key or table.columns[0]] for _, row in table.rows), 3) or "no rows"
+        ours = some((f"{case.case_id} ({case.place})" if case.sources else case.case_id for case in cases), 3)
+        raise DataError(
+            f"{table.path} names none of the cases or subjects: it has {theirs}, and the source has {ours}. Give it "
+            "a column case or subject with those names, or one with the files' names or DICOM UIDs. A path must be "
+            "the end of the file's own."
+        )
+    finer = (join for join in joins if _agrees(table, join, wanted) and _covers(join, first))
+    best = first if _agrees(table, first, wanted) else next(finer, first)
+    for other in by_file:
+        _check_alike(table, best, other)
+    return best
 
-    def cells_of(column: str) -> set[str]:
-        return {_composed(row[column]) for _, row in table.rows} - {""} if column in table.columns else set()
 
+def _joins_by_name(table: Table, cells: Mapping[str, set[str]], cases: Sequence[Case]) -> Iterator[_Join]:
+    """Without the usual headings, the cells tell."""
     usual = [("case", False), ("subject", True), ("case", True), ("subject", False)]
     others = [] if table.key else [(column, by) for column in table.columns for by in (False, True)]
     for column, by_subject in (*usual, *others):
-        cells = cells_of(column)
+        own = cells.get(column, set())
         # A frame without a row of its own takes its scan's.
-        names = (c.subject if by_subject else c.case_id if c.case_id in cells else c.scan_id for c in cases)
-        yield _Join(column, _grouped(pair for pair in zip(names, cases, strict=True) if pair[0] in cells))
-    by_file, by_uid = _by_file(cases), cache(lambda: _by_uid(cases))
-    found = []
-    for column in table.columns:
-        # Under any other heading, a bare number may as well be an age.
-        cells = {cell for cell in cells_of(column) if column == table.key or not cell.isdecimal()}
-        found.append(_Join(column, {cell: own for cell in cells if (own := by_file(cell))}))
-        if any(map(_UID.fullmatch, cells)):
-            found.append(_Join(column, {cell: by_uid()[cell] for cell in cells & by_uid().keys()}))
-    yield from sorted(found, key=lambda join: -len(_named(join)))
+        names = (c.subject if by_subject else c.case_id if c.case_id in own else c.scan_id for c in cases)
+        yield _Join(column, _grouped(pair for pair in zip(names, cases, strict=True) if pair[0] in own))
+
+
+def _joins_by_file(table: Table, cells: Mapping[str, set[str]], cases: Sequence[Case]) -> list[_Join]:
+    """By the end of an image's path, or by its path from the table. Those that name the most cases come first."""
+    # Under any other heading, a bare number may as well be an age.
+    spellings = {
+        (column, cell): (cell.replace("\\", "/").removeprefix("./").rstrip("/"), locate(cell, table.path))
+        for column, own in cells.items()
+        for cell in own
+        if column == table.key or not cell.isdecimal()
+    }
+    ends = {end for pair in spellings.values() for end in pair}
+    depths = {end.count("/") + 1 for end in ends}
+    owners: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for case in cases:
+        for image in case.images:
+            parts = [path.split("/") for path in _paths_of(image)]
+            for end in {"/".join(own[-depth:]) for own in parts for depth in depths} & ends:
+                owners[end][image.file.path].append(case.case_id)
+    joins = {column: _Join(column, {}) for column in cells}
+    for (column, cell), pair in spellings.items():
+        for end in pair:
+            if len(owners.get(end, ())) == 1:  # Every case's may be called image.png.
+                (joins[column].case_ids[cell],) = owners[end].values()
+    return sorted(joins.values(), key=lambda join: -len(_named(join)))
+
+
+def _paths_of(image: Source) -> Iterator[str]:
+    """Each of its files, with and without a suffix, and the folder of a series."""
+    for file in image.files:
+        folder, name = posixpath.split(path := _composed(file.path))
+        yield path
+        if found := split_suffix(name, pictures=True):
+            yield posixpath.join(folder, found[0])
+    if image.others:
+        yield _composed(storage.common_folder(file.path for file in image.files))
+
+
+def _joins_by_uid(cells: Mapping[str, set[str]], cases: Sequence[Case]) -> Iterator[_Join]:
+    """The headers are read only once this is asked for."""
+    if columns := [column for column, own in cells.items() if any(map(_UID.fullmatch, own))]:
+        case_ids = _by_uid(cases)
+        joins = (_Join(one, {uid: case_ids[uid] for uid in cells[one] & case_ids.keys()}) for one in columns)
+        yield from sorted(joins, key=lambda join: -len(_named(join)))
+
+
+def _check_alike(table: Table, join: _Join, by_file: _Join) -> None:
+    """A column of files' names shows where the one that is joined by only numbers the rows."""
+    for line, row in table.rows if by_file.case_ids and by_file.key != join.key else ():
+        name, file = _composed(row[join.key]), _composed(row[by_file.key])
+        own, theirs = join.case_ids.get(name), by_file.case_ids.get(file)
+        if own and theirs and split_suffix(file, pictures=True) and set(own).isdisjoint(theirs):
+            headings = table.headings[join.key], table.headings[by_file.key]
+            cause = f"In line {line}, {headings[0]} names the case {own[0]}, and {headings[1]} the case {theirs[0]}."
+            raise BadFile(table.path, cause, "Remove the column that does not name the row's case.")
 
 
 def _grouped(pairs: Iterable[tuple[str, Case]]) -> dict[str, list[str]]:
@@ -185,36 +242,6 @@ def _grouped(pairs: Iterable[tuple[str, Case]]) -> dict[str, list[str]]:
     for name, case in pairs:
         case_ids[name].append(case.case_id)
     return dict(case_ids)
-
-
-def _by_file(cases: Sequence[Case]) -> Callable[[str], list[str]]:
-    """From a cell to the cases whose image it names: by its name or path, with or without its suffix."""
-    images = [(source.file.path, case) for case in cases for source in case.images]
-    above = storage.common_folder(path for path, _ in images) + "/" if images else ""
-    paths = [(_composed(path.removeprefix(above)), case) for path, case in images]
-    whole = _grouped((own, case) for path, case in paths for own in {path, _without_suffix(path)})
-    meanings = defaultdict(set)
-    for path, _ in paths:
-        for tail in (*_tails(path), *_tails(_without_suffix(path))):
-            meanings[tail].add(path)
-
-    def named_by(cell: str) -> list[str]:
-        cell = cell.replace("\\", "/")
-        if len(files := meanings.get(cell, ())) == 1:  # Every case's may be called image.png.
-            return whole[min(files)]
-        return next((whole[tail] for tail in _tails(cell) if tail in whole), [])
-
-    return named_by
-
-
-def _tails(path: str) -> list[str]:
-    parts = path.split("/")
-    return ["/".join(parts[start:]) for start in range(len(parts))]
-
-
-def _without_suffix(path: str) -> str:
-    folder, name = posixpath.split(path)
-    return posixpath.join(folder, found[0]) if (found := split_suffix(name, pictures=True)) else path
 
 
 def _by_uid(cases: Sequence[Case]) -> dict[str, list[str]]:

@@ -10,7 +10,7 @@ from voxelbeam.errors import Fault, UsageError, plural, some
 from voxelbeam.manifest import Notice, notice
 from voxelbeam.recipe import Recipe
 from voxelbeam.sources.metadata import Column, Metadata
-from voxelbeam.sources.targets import read_target
+from voxelbeam.sources.targets import read_target, word_notices
 from voxelbeam.targets import CODES, are_codes, value_text, values_in
 from voxelbeam.transforms.case import Case
 
@@ -35,7 +35,9 @@ def strata_of(
     names = metadata.recipe.stratify or ()
     columns = [metadata.column(name, cases, "--stratify") for name in names]
     values = [
-        _categories(column, metadata.recipe, {stratum[place] for stratum in held.values() if stratum})
+        _categories(
+            column, metadata.recipe, {stratum[place] for stratum in held.values() if stratum}, notices
+        )
         for place, column in enumerate(columns)
     ]
     combinations: dict[str, set[Stratum]] = defaultdict(set)
@@ -67,9 +69,13 @@ def strata_of(
     return strata | dict(held), faults
 
 
-def _categories(column: Column, recipe: Recipe, held: set[str]) -> dict[int, tuple[str, ...]]:
+def _categories(
+    column: Column, recipe: Recipe, held: set[str], notices: list[Notice]
+) -> dict[int, tuple[str, ...]]:
     """The words or the codes of each case that has a value. `held` are those of an earlier build."""
     target, cells = read_target(column, recipe)
+    if column.name.lower() not in (name.lower() for name in recipe.targets or ()):  # Those have their own.
+        notices += word_notices(target)
     found = {index: values for index, cell in cells.items() if (values := values_in(cell)) is not None}
     texts = {index: tuple(value_text(target, value) for value in own) for index, own in found.items()}
     if target.kind == "number" and found:

@@ -11,7 +11,7 @@ from voxelbeam.errors import Fault, UsageError, some
 from voxelbeam.manifest import Notice, Target, TargetValue, notice
 from voxelbeam.recipe import Recipe
 from voxelbeam.sources.metadata import Column, Metadata
-from voxelbeam.sources.tables import wanted_columns
+from voxelbeam.sources.tables import is_blank, wanted_columns
 from voxelbeam.transforms.case import Case
 
 _SEPARATOR = re.compile("[|;]")
@@ -63,7 +63,7 @@ def attach_targets(cases: Sequence[Case], metadata: Metadata, inherited: Sequenc
         for index, fault in column.faults.items():
             faults[index].append(fault)
         targets.append(target)
-        notices += [] if known else _word_notices(target)
+        notices += [] if known else word_notices(target)
         notices += _key_notices(target, recipe)
         if empty := [cases[index].case_id for index in sorted(own) if own[index] == ()]:
             message = f"Some cells of {target.name} are empty, and so list no word. Where it is not known, write n/a."
@@ -183,7 +183,7 @@ def _key_notices(target: Target, recipe: Recipe) -> Iterator[Notice]:
         yield notice("target_key", message)
 
 
-def _word_notices(target: Target) -> Iterator[Notice]:
+def word_notices(target: Target) -> Iterator[Notice]:
     spellings = defaultdict(list)
     for word in target.words:
         spellings[re.sub(r"[\s._]", "", unicodedata.normalize("NFKC", word).casefold())].append(word)
@@ -193,6 +193,12 @@ def _word_notices(target: Target) -> Iterator[Notice]:
     if listing := list(filter(_SEPARATOR.search, target.words)):
         message = f"The target {target.name} takes cells such as {listing[0]!r} for one word each."
         yield notice("target_lists", f"{message} If they list several, give --multi-label {target.name}.")
+    odd = [word for word in target.words if "," in word or is_blank(word)] if target.kind == "words" else []
+    if odd:
+        message = f"The target {target.name} takes {some(map(repr, odd))} for one word each."
+        yield notice(
+            "target_odd_words", f"{message} Part words by | or ; alone, and write n/a only by itself."
+        )
     if target.kind == "word" and any(map(_is_number, target.words)):
         words = some(word for word in target.words if not _is_number(word))
         message = f"The target {target.name} is stored as words, its numbers too, since it has {words}."

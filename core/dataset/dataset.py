@@ -136,6 +136,10 @@ class Dataset:
             for name, value in chosen.items():
                 if value is not None:
                     raise checks.refusal(name, value, "the centres say where each patch lies. Leave it out.")
+            if cases is not None:
+                raise UsageError(
+                    "The centres name their cases. Leave out cases=, and list only the centres that you want."
+                )
             placing = AroundPoints.checked(selection, centres, space)
         elif space is not None:
             raise checks.refusal("space", space, "it is that of centres. Give those too, or leave it out.")

@@ -13,7 +13,7 @@ from voxelbeam.sources.collection import Collection
 from voxelbeam.sources.dicom.channels import has_modality, is_requested, says
 from voxelbeam.sources.dicom.drafts import Draft, drafts_of
 from voxelbeam.sources.dicom.index_table import edited_columns
-from voxelbeam.sources.dicom.labels import add_labels, label_notices, own_images
+from voxelbeam.sources.dicom.labels import add_labels, is_wanted, label_notices, own_images
 from voxelbeam.sources.dicom.selection import ChosenSeries
 from voxelbeam.sources.labels import wants_labels
 from voxelbeam.sources.listing import ScanFile
@@ -31,7 +31,7 @@ def cases_of(chosen: ChosenSeries, recipe: Recipe) -> Collection:
     if not volumes:
         raise DataError(_no_volumes(chosen))
     drafts, channels, of_drafts = drafts_of(volumes, chosen, recipe)
-    add_labels(drafts, labels, chosen, _leading_channel(channels, recipe))
+    add_labels(drafts, labels, chosen, _leading_channel(channels, recipe), recipe)
 
     # A file that is too damaged to tell its case must not vanish: it is a faulty case of its own.
     unowned = [label for label in labels if label.fault and not catalogue.owners[label.id].ids]
@@ -74,7 +74,7 @@ def cases_of(chosen: ChosenSeries, recipe: Recipe) -> Collection:
     ]
     spare = defaultdict(list)
     for item in catalogue.items:
-        if item.kind == "label" and item.id not in taken:
+        if item.kind == "label" and item.id not in taken and is_wanted(item, recipe):
             spare[item.subject].append(f"{item.title}, among the {_why_left_out(item, chosen, recipe)}")
     tables = _added_columns(drafts, chosen)
     wanted = wanted_columns(recipe)
@@ -88,7 +88,7 @@ def cases_of(chosen: ChosenSeries, recipe: Recipe) -> Collection:
         unused[table.path] += [
             heading for heading in table.headings.values() if heading.lower() not in wanted
         ]
-    found = (_case_files(draft, chosen, expects_labels, spare[draft.subject]) for draft in drafts)
+    found = (_case_files(draft, chosen, expects_labels, spare[draft.subject], recipe) for draft in drafts)
     return Collection(
         list(map(_finished, make_cases(found, channels, recipe).cases, drafts)),
         channels,
@@ -100,6 +100,7 @@ def cases_of(chosen: ChosenSeries, recipe: Recipe) -> Collection:
         read=tuple(sorted({*used, *catalogue.accounted} - left_out.keys())),
         left_out=left_out,
         extras=extras,
+        damaged=tuple(item.files[0].path for item in ruined),
         # A faulty case has no sources to carry them.
         corrections=tuple(
             dict.fromkeys(one for item in taken.values() if item.fault for one in item.corrections)
@@ -191,7 +192,9 @@ def _leading_channel(channels: Sequence[str], recipe: Recipe) -> int:
     return names.index(recipe.align.lower()) if recipe.align and recipe.align.lower() in names else 0
 
 
-def _case_files(draft: Draft, chosen: ChosenSeries, expects_labels: bool, spare: Sequence[str]) -> CaseFiles:
+def _case_files(
+    draft: Draft, chosen: ChosenSeries, expects_labels: bool, spare: Sequence[str], recipe: Recipe
+) -> CaseFiles:
     """`spare` describes the subject's labels that no case takes."""
     items = (*draft.volumes, *draft.labels)
     faults = [*draft.faults, *(item.fault for item in items if item.fault)]
@@ -215,7 +218,8 @@ def _case_files(draft: Draft, chosen: ChosenSeries, expects_labels: bool, spare:
         remedy = f"Check --truth and --modalities. Or: {advice}"
     scans = [_scan(label, draft.drawn_on, own_images(label, draft)) for label in draft.labels]
     no_label = Missing("", cause, remedy, is_in_doubt=bool(spare))
-    labels = no_label if expects_labels and not scans else as_label(scans, are_rivals=False)
+    has_none = not any(is_wanted(label, recipe) for label in draft.labels) if spare else not scans
+    labels = no_label if expects_labels and has_none else as_label(scans, are_rivals=False)
     return CaseFiles(draft.case_id, images, labels, draft.subject, splits[0] if splits else "")
 
 

@@ -5,13 +5,25 @@ from collections.abc import Iterator, Sequence
 
 from voxelbeam.errors import Fault, some
 from voxelbeam.manifest import Notice, notice
+from voxelbeam.recipe import Recipe
 from voxelbeam.sources.dicom.drafts import Draft
 from voxelbeam.sources.dicom.selection import ChosenSeries
 from voxelbeam.sources.frames import shared_labels
+from voxelbeam.sources.labels import counts_structures
 from voxelbeam.transforms.formats.dicom.series import Item
+from voxelbeam.transforms.scan.structures import class_of
 
 
-def add_labels(drafts: Sequence[Draft], labels: Sequence[Item], chosen: ChosenSeries, leading: int) -> None:
+def is_wanted(label: Item, recipe: Recipe) -> bool:
+    """Whether it counts as a label. For some of `--unlabelled`, only one with a structure of `--classes` does."""
+    if not (counts_structures(recipe) and recipe.classes and label.references):
+        return True
+    return any(class_of(name, recipe.classes) for name in label.references.structures)
+
+
+def add_labels(
+    drafts: Sequence[Draft], labels: Sequence[Item], chosen: ChosenSeries, leading: int, recipe: Recipe
+) -> None:
     """Give each draft the labels of its `leading` channel, or else of the first that has any."""
     owners = chosen.catalogue.owners
     by_volume, by_case = defaultdict(list), defaultdict(list)
@@ -25,7 +37,9 @@ def add_labels(drafts: Sequence[Draft], labels: Sequence[Item], chosen: ChosenSe
     taken = set().union(*of_case.values())
     for draft in drafts:
         in_turn = (*filter(None, draft.by_channel[leading : leading + 1]), *draft.volumes)
-        draft.drawn_on = next((volume for volume in in_turn if by_volume[volume.id]), None)
+        labelled = [volume for volume in in_turn if by_volume[volume.id]]
+        wanted = [one for one in labelled if any(is_wanted(label, recipe) for label in by_volume[one.id])]
+        draft.drawn_on = next(iter(wanted or labelled), None)
         draft.labels = list(by_volume[draft.drawn_on.id]) if draft.drawn_on else []
         for label in draft.labels:
             # Among one case's channels a doubt does no harm, since the label is placed by position.

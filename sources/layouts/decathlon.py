@@ -227,9 +227,13 @@ def _in_folders(task: DatasetJson, listing: Listing, recipe: Recipe) -> Iterator
             announced = [name if name in images else name.removesuffix("_0000") for name in announced]
         if split and not stems:
             announced = []  # The test set is often left out of a download.
+        listed = {
+            _stem(case.label): case.label for case in task.listed if case.label and not named_truth(recipe)
+        }
         for name in dict.fromkeys([*images, *(labels if wants_labels(recipe) else ()), *announced]):
             own = dict(images.get(name, {}))
-            yield _TaskCase(name, split, image_folder, label_folder, is_numbered, own, labels.get(name, []))
+            found = _TaskCase(name, split, image_folder, label_folder, is_numbered, own, labels.get(name, []))
+            yield replace(found, listed_label=listed.get(name))
 
 
 def _are_numbered(stems: set[str], names: list[str], labels: set[str]) -> bool:
@@ -261,8 +265,8 @@ def _without_previews(
 def _case_files(files: _TaskCase, task: DatasetJson, take: tuple[int, ...]) -> CaseFiles:
     no_label = Missing("", f"There is no label for it in {files.label_place}.")
     if files.listed_label:
-        cause = f"Its label {files.listed_label} does not exist. {task.path} lists it."
-        no_label = Missing("", cause, "Mend the path, or take it out of the list.", is_in_doubt=True)
+        cause = f"{no_label.cause} {task.path} lists {files.listed_label}."
+        no_label = Missing("", cause, "Add it, or take it out of that list.", is_in_doubt=True)
     labels = as_label(files.labels) or no_label
     found = CaseFiles(files.name, (), labels, split=files.split, faults=files.faults, suffix=task.file_ending)
     if files.faults:

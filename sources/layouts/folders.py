@@ -140,7 +140,7 @@ class _Finder:
     def __init__(self, listing: Listing, recipe: Recipe) -> None:
         self.modalities, self.truth = modalities_of(recipe), truth_of(recipe)
         self._listing = listing
-        self._fewest_images = 1 if recipe.missing_channel == "zero" else min(2, len(self.modalities))
+        self._may_lack = recipe.missing_channel == "zero"
         self._roles = {OTHER_NAME[name]: name for name in self.modalities if name in OTHER_NAME}
         self._roles |= {name: name for name in (self.truth, *self.modalities)}
         roles = "|".join(map(re.escape, self._roles))
@@ -182,6 +182,11 @@ class _Finder:
         # The files' prefix is the folder's name, unless the folder was renamed or holds many cases.
         # Any other prefix marks an extra, such as pred_seg.nii.gz.
         others = [prefix for prefix, roles in by_prefix.items() if self._has_images(roles)]
+        if self._may_lack and others[1:]:
+            # Among many, a lone image is a case too, unless it is named after one.
+            with_images = {prefix for prefix, roles in by_prefix.items() if roles.keys() - {self.truth}}
+            lone = sorted(with_images - set(others))
+            others += [prefix for prefix in lone if with_images.isdisjoint(_starts(prefix)[:-1])]
         own = by_prefix.get(name, {})
         if own.keys() - {self.truth} or (own and not others and self._is_prefixed(own[self.truth][0])):
             # One that has a label too is more likely a case that was put in the wrong folder.
@@ -237,10 +242,11 @@ class _Finder:
         return folder_name if folded(prefix or folder_name) == folded(folder_name) else prefix, role
 
     def _has_images(self, roles: dict[str, list[ScanFile]]) -> bool:
-        return len(roles.keys() - {self.truth}) >= self._fewest_images
+        fewest = 1 if self._may_lack and self.truth in roles else min(2, len(self.modalities))
+        return len(roles.keys() - {self.truth}) >= fewest
 
     def _is_whole(self, roles: dict[str, list[ScanFile]]) -> bool:
-        return roles.keys() >= set(self.modalities)
+        return bool(roles.keys() - {self.truth}) if self._may_lack else roles.keys() >= set(self.modalities)
 
     def _is_telling(self, roles: dict[str, list[ScanFile]]) -> bool:
         """Whether the files show a case by their names. Pictures and DICOM files do so only with a label."""
@@ -258,10 +264,14 @@ def _by_start(scans: list[ScanFile], prefixes: list[str]) -> dict[str, list[Scan
     """The scans whose names begin with each of `prefixes`, and with no longer one."""
     found: dict[str, list[ScanFile]] = {prefix: [] for prefix in prefixes}
     for scan in scans:
-        starts = [scan.stem[: gap.start()] for gap in re.finditer(r"[-_. ]|$", scan.stem)]
-        if prefix := next((start for start in reversed(starts) if start in found), None):
+        if prefix := next((start for start in reversed(_starts(scan.stem)) if start in found), None):
             found[prefix].append(scan)
     return found
+
+
+def _starts(name: str) -> list[str]:
+    """Its first word, its first two, and so on."""
+    return [name[: gap.start()] for gap in re.finditer(r"[-_. ]|$", name)]
 
 
 def _has_prefix(scan: ScanFile, found: CaseFolder) -> bool:

@@ -35,8 +35,8 @@ def pictures(source):
     "cells",
     [
         PATHS,
-        [f"CheXpert/train/{path}" for path in PATHS],
-        [f"C:\\scans\\{path}".replace("/", "\\") for path in PATHS],
+        [f"./source/{path}" for path in PATHS],
+        [path.replace("/", "\\") for path in PATHS],
         ["s1/view.png", "s2/view.png", "other.png"],
         ["s1/view", "s2/view", "other"],
     ],
@@ -52,6 +52,27 @@ def test_a_name_that_several_files_have_names_none(pictures, ages):
     assert (found, warnings["targets_unlisted"].count) == ([None, None, 33], 2)
     with pytest.raises(DataError, match="files' names or DICOM UIDs"):
         ages("file,age\nview.png,31")
+
+
+def test_a_path_in_another_folder_is_another_file(pictures, ages):
+    with pytest.raises(DataError, match="A path must be the end"):
+        ages("file,age\n" + "\n".join(f"test/{path},3{number}" for number, path in enumerate(PATHS)))
+
+
+def test_row_numbers_under_id_do_not_beat_the_files_names(source, ages):
+    source.mkdir()
+    for number in (1, 2):
+        Image.fromarray(np.full((4, 6), number, np.uint8)).save(source / f"{number}.png")
+    with pytest.raises(DataError, match="id names the case 1, and file the case 2"):
+        ages("id,file,age\n1,2.png,32\n2,1.png,31")
+    assert ages("file,age\n2.png,32\n1.png,31")[0] == [31, 32]
+
+
+def test_each_slice_and_the_folder_name_their_series(source, ages):
+    dicom_files.write(source / "a/ct", dicom_files.series(dicom_files.voxels_of()))
+    assert ages("file,age\n3.dcm,31")[0] == ages("folder,age\na/ct/,31")[0] == [31]
+    with pytest.raises(DataError, match="'31' here, and '32'"):
+        ages("file,age\n0.dcm,31\n3.dcm,32")
 
 
 def test_patients_that_only_the_table_knows_are_said_to_leak(pictures, ages):
@@ -92,7 +113,7 @@ def test_cells_that_list_words(source, out, tmp_path, records):
     more = write_graded(tmp_path / "more", ["mass", "mass|hernia"], first=5)
     with pytest.raises(DataError, match=r"'mass\|hernia'. The earlier dataset has only"):
         built(tmp_path / "more", out, append=True, metadata=more["metadata"])
-    built(tmp_path / "more", tmp_path / "new", fit_from=out, skip_bad=True, **more)
+    built(tmp_path / "more", tmp_path / "new", fit_from=out, skip_bad=True, metadata=more["metadata"])
     assert voxelbeam.open(tmp_path / "new")["c05"].targets["dx"].tolist() == [0, 1, 0]
     again = built(source, out, append=True, metadata=source.with_suffix(".csv"))
     assert "known_targets" not in warned(again)
@@ -103,3 +124,12 @@ def test_such_cells_without_the_flag_and_the_flag_without_a_target(source, out):
     assert "--multi-label dx" in warned(built(source, out, **options))["target_lists"].message
     with pytest.raises(UsageError, match="Name it in --targets too"):
         built(source, out, multi_label="findings", overwrite=True, **options)
+
+
+def test_commas_and_blanks_in_a_list_and_spellings_in_a_stratum(source, out):
+    options = write_graded(source, ['"a, b"', "a|NA", "a", "b"], site=["Ulm", "ulm"] * 2)
+    warnings = warned(
+        built(source, out, **options | {"targets": "dx"}, multi_label="dx", stratify="site", folds=2)
+    )
+    assert "'NA', 'a, b'" in warnings["target_odd_words"].message
+    assert "Ulm and ulm" in warnings["target_spellings"].message

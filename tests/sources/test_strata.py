@@ -5,6 +5,7 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from tests.cohorts import warned, write_graded
 from tests.scans import built, rows_of
@@ -165,3 +166,14 @@ def test_a_sources_own_table_gives_the_strata_and_its_own_splits_leave_no_choice
     table.write_text("\n".join(["case,t1,dx,split", lines[0] + ",val", *lines[1:]]))
     with pytest.raises(UsageError, match="The source gives the splits"):
         built(table, out, stratify="dx", validation=0.5, overwrite=True)
+
+
+def test_a_collection_of_pictures_is_stratified_too(source, out, tmp_path):
+    source.mkdir()
+    for number in range(8):
+        Image.fromarray(np.full((8, 8), number, np.uint8)).save(source / f"{number}.png")
+    (table := tmp_path / "m.csv").write_text(
+        "\n".join(["file,dx", *(f"{n}.png,{'ab'[n < 2]}" for n in range(8))])
+    )
+    assert built(source, out, image_crop=8, metadata=table, stratify="dx", folds=2).kind == "images"
+    assert rows_of(out)["0.png"]["split"] != rows_of(out)["1.png"]["split"]

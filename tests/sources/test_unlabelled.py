@@ -110,7 +110,8 @@ def test_a_subject_with_both_sorts_stays_whole(source, out):
 def test_a_given_split_never_makes_one_validate(source, out, tmp_path):
     options = write_cohort(source, "folders", CASES | {"d": BARE})
     (splits := tmp_path / "splits.csv").write_text("case,split\na,train\nb,val\nc,val\nd,test")
-    built(source, out, unlabelled="train", splits=splits, **options)
+    manifest = built(source, out, unlabelled="train", splits=splits, **options)
+    assert warned(manifest)["unlabelled_moved"].cases == ("b",)
     cases = by_name(voxelbeam.open(out))
     assert (cases["b"].split, cases["d"].split, cases["d"].label) == ("train", "test", None)
 
@@ -170,7 +171,7 @@ def test_a_class_is_annotated_where_its_structure_is_even_if_empty(source, out, 
     for patch in dataset.patches(patch=(2, 2, 2)):
         assert_same_bits(patch["annotated"], dataset[dataset.cases()[patch["case"]]].annotated)
     assert (manifest.format, manifest.annotated[2]) == (3, expected[:, 2].sum())
-    assert (warned(manifest)["class_unknown"].cases, warned(manifest)["class_absent"].cases) == (
+    assert (warned(manifest)["class_unknown"].cases, warned(manifest)["class_empty"].cases) == (
         ("b",),
         ("c",),
     )

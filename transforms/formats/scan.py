@@ -141,7 +141,7 @@ class Format:
 def check_case_size(path: str, shape: Shape, channels: int) -> None:
     if prod(shape) * channels > MAX_CASE_VOXELS:
         cause = f"The case has more than 2³¹ voxels: {shape_text(shape)} in each channel."
-        raise BadFile(path, cause, "Cut the scan into parts, or choose a coarser --spacing.")
+        raise BadFile(path, cause, "Cut the scan into parts, or choose a coarser --spacing or --resize.")
 
 
 def failed_download(start: bytes) -> str | None:

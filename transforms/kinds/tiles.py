@@ -50,7 +50,7 @@ def size_of(case: Case, summary: Summary, box: Box, job: Job) -> StoredSize:
             f"It has {box.voxels:,} voxels in {summary.tile_bytes / 2**30:.1f} GiB of tiles, and a record holds "
             f"at most {_MOST_VOXELS:,} in less than 2 GiB."
         )
-        raise BadFile(case.place, cause, "Use --records slices, or a coarser --spacing.")
+        raise BadFile(case.place, cause, "Use --records slices, or a coarser --spacing or --resize.")
     shape = (*box.shape, len(job.settings.channels))
     return StoredSize(shape, 1, box.voxels * job.settings.voxel_bytes)
 

@@ -177,7 +177,7 @@ def _resampled(path: str, oriented: Grid, settings: ScanSettings) -> Grid:
 
 def _resized(path: str, oriented: Grid, settings: ScanSettings) -> Grid:
     depth, *plane = oriented.shape
-    if len(settings.resize) == 2 and depth > 1 and 1 in plane:
+    if 2 in (len(settings.resize), len(settings.crop.sides)) and depth > 1 and 1 in plane:
         cause = f"It is one upright slice, of {shape_text(oriented.shape)} once it is oriented."
         raise BadFile(path, cause, "To resize it in its own plane, give --orientation keep.")
     return resized_grid(oriented, settings.resize)

@@ -121,5 +121,7 @@ class ScanSettings:
         if size > MAX_PAYLOAD_BYTES and self.recipe.records != "tiles":  # Their size is known only later.
             cause = f"Its record would take {size / 2**30:.1f} GiB, and a record holds less than 2 GiB."
             raise BadFile(
-                path, cause, "Use --records tiles or slices, a narrower --dtype, or a coarser --spacing."
+                path,
+                cause,
+                "Use --records tiles or slices, a narrower --dtype, or a coarser --spacing or --resize.",
             )

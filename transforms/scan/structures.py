@@ -142,7 +142,7 @@ class StructureLabel:
         details = {
             "structures_overlap": f"{plural(shared, 'voxel')}: {some(pairs)}" if shared else "",
             "unmatched_structures": some(sorted(set(self._unmatched)), _MOST_NAMES),
-            "class_absent": some(lacking, _MOST_NAMES),
+            "class_empty" if may_lack else "class_absent": some(lacking, _MOST_NAMES),
             "class_lost": some(lost, _MOST_NAMES),
         }
         warnings = {kind: detail for kind, detail in details.items() if detail}

@@ -55,8 +55,8 @@ WARNING_KINDS = {
         with_details=True,
     ),
     "class_lost": WarningKind(
-        "Some cases lose a whole class. Keep it with a finer --spacing, a wider --crop, or another order of "
-        "--classes.",
+        "Some cases lose a whole class. Keep it with a finer --spacing or --resize, a wider --crop, or another "
+        "order of --classes.",
         with_details=True,
     ),
     "contrast_lost": WarningKind(
@@ -66,7 +66,7 @@ WARNING_KINDS = {
     ),
     "mostly_cropped": WarningKind(
         "--crop {crop} cuts off most of what some cases show. Widen it, or use --crop global. To keep all at "
-        "that size, choose a coarser --spacing.",
+        "that size, choose a coarser --spacing or a smaller --resize.",
         with_details=True,
     ),
     "other_scale": WarningKind(
@@ -118,6 +118,9 @@ WARNING_KINDS = {
         "Some cases lack a class, so all of it counts as background there. If it has another name, add that "
         "to --classes, as in 'tumour=GTV*|Mass'. If nobody drew it, use --absent-class unknown.",
         with_details=True,
+    ),
+    "class_empty": WarningKind(
+        "Some structures are empty. Their class counts as annotated, and as absent there.", with_details=True
     ),
     "class_unknown": WarningKind(
         "Some cases lack a class, which counts as not annotated there. Their labels hold background in its place, "

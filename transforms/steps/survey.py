@@ -142,6 +142,11 @@ def _check_as_stored(case: Case, summary: Summary) -> None:
         cause = f"The dataset already holds this case, on another grid: it had {was}, and now has {now}."
         raise BadFile(case.place, cause, _REBUILD)
     if case.stored.digest != summary.digest:
+        if case.stored.digest.partition("-")[0] == summary.digest.partition("-")[0]:
+            cause = "The dataset already holds this case, with other voxels in its label."
+            raise BadFile(
+                case.place, cause, "To take the new label in, build everything again with --overwrite."
+            )
         raise BadFile(case.place, "The dataset already holds this case, with other voxels.", _REBUILD)
 
 

@@ -134,8 +134,9 @@ def test_new_and_appended_scans_are_resized_and_not_resampled(tmp_path, out):
 
 def test_an_upright_slice_is_not_stretched_across_its_plane(source, out):
     write(source / "a", channel("a", 0)[:1], LPS[:, [0, 2, 1, 3]])
-    with pytest.raises(DataError, match="--orientation keep"):
-        built(source, out, resize="4x4", **RAW)
+    for options in ({"resize": "4x4"}, {"resize": 4, "crop": "4x4"}):
+        with pytest.raises(DataError, match="--orientation keep"):
+            built(source, out, **options, **RAW)
     assert built(source, out, resize="4x4", orientation="keep", **RAW).shape == (1, 4, 4, 1)
 
 
