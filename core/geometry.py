@@ -39,6 +39,11 @@ class Box:
     def whole(cls, shape: Iterable[int]) -> Self:
         return cls((0, 0, 0), triple(shape))
 
+    @classmethod
+    def at(cls, start: Iterable[int], shape: Iterable[int]) -> Self:
+        corner = triple(start)
+        return cls(corner, triple(first + side for first, side in zip(corner, shape, strict=True)))
+
     @property
     def shape(self) -> Shape:
         start, stop = self.start, self.stop

@@ -9,6 +9,7 @@ from typing import TypeVar
 
 S = TypeVar("S")
 T = TypeVar("T")
+HEADERS_AT_ONCE = 16
 
 
 def usable_cores() -> int:

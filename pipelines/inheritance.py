@@ -102,12 +102,7 @@ class Inheritance:
                 f"--unlabelled train cannot go with --append here: the dataset's {len(parent.labels):,} classes leave "
                 "its labels no value for weight 0. Build all cases again with --overwrite."
             )
-        inherited = replace(
-            _inherited(parent, asked),
-            ignores=parent.ignore_index is not None,
-            has_annotated=bool(parent.annotated),
-            has_present=bool(parent.present),
-        )
+        inherited = replace(_inherited(parent, asked), ignores=parent.ignore_index is not None)
         return cls(recipe, inherited, layout, held, earlier)
 
 

@@ -18,14 +18,13 @@ from voxelbeam.sources.metadata import Metadata
 from voxelbeam.sources.splits import assign_splits
 from voxelbeam.sources.targets import attach_targets
 from voxelbeam.storage import common_folder
-from voxelbeam.threads import in_order
+from voxelbeam.threads import HEADERS_AT_ONCE, in_order
 from voxelbeam.transforms.case import Case, Correction
 from voxelbeam.transforms.job import Job
 from voxelbeam.transforms.kinds import kind_named
 from voxelbeam.transforms.scan.settings import ScanSettings
 
 _PATHS_KEPT = 20
-_HEADERS_AT_ONCE = 16
 
 
 @dataclass(frozen=True)
@@ -94,7 +93,7 @@ def _with_unwanted_structures(cases: Sequence[Case], settings: ScanSettings) -> 
     """With those as unlabelled whose labels have no wanted structure. The splits depend on it, so it cannot wait."""
     from voxelbeam.transforms.scan.reader import lacks_wanted_structures
 
-    lacking = in_order(lambda case: lacks_wanted_structures(case, settings), cases, _HEADERS_AT_ONCE)
+    lacking = in_order(lambda case: lacks_wanted_structures(case, settings), cases, HEADERS_AT_ONCE)
     cause = "It has no structure that --classes matches."
     marked = [
         replace(case, no_label=missing_label(case.labels[0].file.path, cause)) if lacks else case

@@ -11,7 +11,7 @@ from voxelbeam.manifest import Manifest, all_shards, read_cases
 from voxelbeam.options import option_text
 from voxelbeam.pipelines.preparation import Prepared
 from voxelbeam.recipe import OPTIONS, Recipe, flag
-from voxelbeam.threads import in_order
+from voxelbeam.threads import HEADERS_AT_ONCE, in_order
 from voxelbeam.transforms.case import Case, Correction
 from voxelbeam.transforms.formats import FORMATS, open_scan
 from voxelbeam.transforms.job import REVISION, Job
@@ -19,7 +19,6 @@ from voxelbeam.transforms.scan.reader import misread_structures
 from voxelbeam.transforms.scan.settings import ScanSettings
 from voxelbeam.transforms.steps.probe import Headers, needs_probe, probe_cases, settle
 
-_HEADERS_AT_ONCE = 16
 _OTHER_FILES = "With a file of another name, size or modification time"
 _OTHER_SPLIT = "In another split"
 # A manifest holds a skipped case's fault as text alone. This is release 0.1.0's, whatever the message is now.
@@ -67,7 +66,7 @@ def _corrected_probe(old: Manifest, job: Job, cases: Sequence[Case]) -> Iterator
         return
     skipped, headers = {fault.case_id for fault in old.skipped}, Headers()
     sound = (case for case in cases if case.case_id not in skipped)
-    for found in in_order(lambda case: probe_cases([case], job), sound, _HEADERS_AT_ONCE):
+    for found in in_order(lambda case: probe_cases([case], job), sound, HEADERS_AT_ONCE):
         headers.add(found)
     settled = settle(headers, job).recipe.model_dump(mode="json")
     if any(settled[name] != old.recipe.resolved.get(name) for name in ("spacing", "classes")):
@@ -78,7 +77,7 @@ def _corrected_cases(old: Manifest, job: Job, cases: Sequence[Case]) -> list[str
     if old.revision >= REVISION:
         return []
     concerned = defaultdict(list)
-    misread = in_order(lambda case: _misread(case, job.settings), cases, _HEADERS_AT_ONCE)
+    misread = in_order(lambda case: _misread(case, job.settings), cases, HEADERS_AT_ONCE)
     for case, found in zip(cases, misread, strict=True):
         for sentence in _newer(old, found):
             concerned[sentence].append(case.case_id)

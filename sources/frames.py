@@ -13,12 +13,11 @@ from voxelbeam.sources.collection import Collection
 from voxelbeam.sources.file_map import CachePaths, FileReader
 from voxelbeam.sources.listing import Listing
 from voxelbeam.storage import Entry
-from voxelbeam.threads import in_order
+from voxelbeam.threads import HEADERS_AT_ONCE, in_order
 from voxelbeam.transforms.case import Case, Source
 from voxelbeam.transforms.formats import FORMATS, open_scan, split_suffix
 from voxelbeam.transforms.formats.in_memory import ArraySource
 
-_HEADERS_AT_ONCE = 16
 _ONE = ("",)
 _UNLABELLED_FRAME = (
     "Label it, or leave such frames out with --unlabelled skip. With --unlabelled test, all frames of its subject "
@@ -86,7 +85,7 @@ def with_frames(collection: Collection, listing: Listing, recipe: Recipe) -> Col
     words = in_order(
         lambda case: [_frames_in(source, recipe) for source in case.images if not case.faults],
         collection.cases,
-        _HEADERS_AT_ONCE,
+        HEADERS_AT_ONCE,
     )
     framed = list(zip(collection.cases, words, strict=True))
     if recipe.frames == "channels":
@@ -215,7 +214,7 @@ def _marked_frames(
     labels: Sequence[Source], listing: Listing, recipe: Recipe
 ) -> dict[Source, tuple[bool, ...]]:
     """For each frame of each label, whether it marks anything. The workers read those that are one file."""
-    counts = in_order(lambda label: len(_frames_in(label, recipe) or _ONE), labels, _HEADERS_AT_ONCE)
+    counts = in_order(lambda label: len(_frames_in(label, recipe) or _ONE), labels, HEADERS_AT_ONCE)
     framed = [label for label, count in zip(labels, counts, strict=True) if count > 1]
     plain = sorted(
         {label.file for label in framed if label == _source_at(label.file)}, key=lambda file: file.path

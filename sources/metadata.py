@@ -16,12 +16,11 @@ from voxelbeam.manifest import Notice, notice
 from voxelbeam.recipe import Recipe
 from voxelbeam.sources.listing import locate
 from voxelbeam.sources.tables import Table, is_blank, read_table, wanted_columns
-from voxelbeam.threads import in_order
+from voxelbeam.threads import HEADERS_AT_ONCE, in_order
 from voxelbeam.transforms.case import Case, Source
 from voxelbeam.transforms.formats import split_suffix
 
 _UID = re.compile(r"\d+(\.\d+){3,}")
-_HEADERS_AT_ONCE = 16
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +40,7 @@ class Column:
 
     name: str
     has_table: bool
+    lists_words: bool
     cells: dict[int, Cell] = field(default_factory=dict)
     faults: dict[int, Fault] = field(default_factory=dict)
 
@@ -66,9 +66,9 @@ class Metadata:
     def column(self, name: str, cases: Sequence[Case], option: str, may_lack: bool = False) -> Column:
         """From `--metadata`, or else from the source's tables. `option` has asked for it."""
         tables = self._holding(name, option, may_lack)
-        column = Column(name, bool(tables))
-        is_list = name.lower() in (one.lower() for one in self.recipe.multi_label or ())
-        as_list = ", with | between its words" * is_list
+        lists_words = name.lower() in (one.lower() for one in self.recipe.multi_label or ())
+        column = Column(name, bool(tables), lists_words)
+        as_list = ", with | between its words" * lists_words
         places = {case.case_id: index for index, case in enumerate(cases)}
         for table in tables:
             join, heading = self._join(table, cases), _column_of(table, name) or ""
@@ -249,7 +249,7 @@ def _by_uid(cases: Sequence[Case]) -> dict[str, list[str]]:
     from voxelbeam.transforms.formats.dicom.header import read_header
 
     images = [(source, case) for case in cases for source in case.images if source.format == "dicom"]
-    headers = in_order(lambda image: read_header(image[0].file), images, _HEADERS_AT_ONCE)
+    headers = in_order(lambda image: read_header(image[0].file), images, HEADERS_AT_ONCE)
     return _grouped(
         (uid, case)
         for header, (source, case) in zip(headers, images, strict=True)

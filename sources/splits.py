@@ -158,11 +158,7 @@ def _chosen(
     partly_labelled = {case.subject for case in cases if case.unlabelled == "train" and are_held_out}
     partly_labelled &= set(free)
     if not (recipe.stratify and cutoffs[1:]) and not partly_labelled:
-        ranks = {subject: _hash(recipe, subject) for subject in free}
-        return {
-            subject: {split for _, split in [pair for pair in cutoffs if rank <= pair[0]][:1]}
-            for subject, rank in ranks.items()
-        }
+        return {subject: _by_cutoffs(_hash(recipe, subject), cutoffs) for subject in free}
     strata = {case.subject: case.stratum for case in cases}
     # Holding such a subject out would cost its unlabelled cases.
     in_turn = {subject: strata[subject] for subject in sorted(free, key=partly_labelled.__contains__)}
@@ -176,6 +172,11 @@ def _chosen(
             [*placed, *((in_turn[name], split) for name, split in chosen.items())], recipe
         )
     return {subject: {split} for subject, split in chosen.items()}
+
+
+def _by_cutoffs(rank: str, cutoffs: Cutoffs) -> set[str]:
+    """One split, or none where a splits file decides the folds."""
+    return next(({split} for end, split in cutoffs if rank <= end), set())
 
 
 def _why_empty(

@@ -34,12 +34,8 @@ def strata_of(
     """
     names = metadata.recipe.stratify or ()
     columns = [metadata.column(name, cases, "--stratify") for name in names]
-    values = [
-        _categories(
-            column, metadata.recipe, {stratum[place] for stratum in held.values() if stratum}, notices
-        )
-        for place, column in enumerate(columns)
-    ]
+    was_stratified = any(held.values())
+    values = [_categories(column, metadata.recipe, was_stratified, notices) for column in columns]
     combinations: dict[str, set[Stratum]] = defaultdict(set)
     kinds: dict[str, set[tuple[tuple[str, ...], ...]]] = defaultdict(set)
     blank = []
@@ -47,8 +43,9 @@ def strata_of(
         if counts[index] and case.subject not in held:
             own = tuple(column.get(index) for column in values)
             blank += [case.case_id] if None in own else []
-            kinds[case.subject].add(tuple(words or ("",) for words in own))
-            combinations[case.subject].update(itertools.product(*(words or ("",) for words in own)))
+            kind = tuple(words or ("",) for words in own)
+            kinds[case.subject].add(kind)
+            combinations[case.subject].update(itertools.product(*kind))
     subjects = Counter(itertools.chain(held.values(), *combinations.values()))
     strata = {
         subject: min(own, key=lambda stratum: (stratum.count(""), subjects[stratum], stratum))
@@ -70,10 +67,10 @@ def strata_of(
 
 
 def _categories(
-    column: Column, recipe: Recipe, held: set[str], notices: list[Notice]
+    column: Column, recipe: Recipe, was_stratified: bool, notices: list[Notice]
 ) -> dict[int, tuple[str, ...]]:
-    """The words or the codes of each case that has a value. `held` are those of an earlier build."""
-    target, cells = read_target(column, recipe)
+    """The words or the codes of each case that has a value."""
+    target, cells = read_target(column)
     if column.name.lower() not in (name.lower() for name in recipe.targets or ()):  # Those have their own.
         notices += word_notices(target)
     found = {index: values for index, cell in cells.items() if (values := values_in(cell)) is not None}
@@ -81,7 +78,7 @@ def _categories(
     if target.kind == "number" and found:
         numbers = {number for (number,) in found.values()}
         # A few new cases show no recurrence. The first build has told that the column holds categories.
-        if not are_codes(numbers, 2 * len(CODES) if held else len(found)):
+        if not are_codes(numbers, 2 * len(CODES) if was_stratified else len(found)):
             raise UsageError(
                 f"--stratify {column.name}: that column holds numbers, from {min(numbers):g} to {max(numbers):g}, and "
                 f"strata need categories: words, or whole numbers up to {CODES[-1]} that recur. Add a column that "

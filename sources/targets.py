@@ -57,7 +57,7 @@ def attach_targets(cases: Sequence[Case], metadata: Metadata, inherited: Sequenc
         column = metadata.column(
             known.name if known else name, cases, "--targets", bool(known and recipe.fit_from)
         )
-        target, own = read_target(column, recipe, known)
+        target, own = read_target(column, known)
         for index in range(len(cases)):
             values[index][target.name] = own.get(index, -1 if target.kind == "word" else None)
         for index, fault in column.faults.items():
@@ -81,16 +81,13 @@ def attach_targets(cases: Sequence[Case], metadata: Metadata, inherited: Sequenc
     return Targeted(targeted, tuple(targets), (*notices, *metadata.notices(cases)))
 
 
-def read_target(
-    column: Column, recipe: Recipe, known: Target | None = None
-) -> tuple[Target, dict[int, TargetValue]]:
+def read_target(column: Column, known: Target | None = None) -> tuple[Target, dict[int, TargetValue]]:
     """What a column holds, unless that is `known`, and the value of each case that has one. Faults are added to it."""
-    lists_words = column.name.lower() in (name.lower() for name in recipe.multi_label or ())
-    if lists_words and known and known.kind != "words":
+    if column.lists_words and known and known.kind != "words":
         raise UsageError(
             f"--multi-label {column.name}: the earlier dataset has one value of it for each case."
         )
-    if lists_words and not known:
+    if column.lists_words and not known:
         words = {word for cell in column.filled().values() for word in _listed_words(cell.text)}
         if not words:
             raise UsageError(f"--multi-label {column.name}: no case's cell lists a word.")

@@ -17,7 +17,7 @@ from voxelbeam.dataset.labels import CheckedLabels, region_members
 from voxelbeam.dataset.placing import AroundPoints, InTurn
 from voxelbeam.dataset.record import Record
 from voxelbeam.dataset.sampling import Sampler
-from voxelbeam.dataset.selection import Selection
+from voxelbeam.dataset.selection import CaseEntry, Selection
 from voxelbeam.dataset.window import pad_around
 from voxelbeam.errors import UsageError
 from voxelbeam.geometry import Box
@@ -130,16 +130,17 @@ class Patches(Sequence[Any]):
     @cached_property
     def _forms(self) -> dict[str, tuple[tuple[int, ...], Any]]:
         """The shape and the type under each key of an item."""
-        values = case_values(self.selection, self.selection.cases[0], taken=(*self._voxel_forms, "case"))
+        values = self._case_values(self.selection.cases[0])
         of_the_case = {key: (value.shape, value.dtype) for key, value in values.items()}
         return self._voxel_forms | {"case": ((), np.int64)} | of_the_case
 
+    def _case_values(self, entry: CaseEntry) -> Patch:
+        return case_values(self.selection, entry, taken=(*self._voxel_forms, "case"))
+
     def _fill(self, index: int, patch: Patch) -> None:
         """Write item `index` into arrays of the `_forms`."""
-        selection, random = (
-            self.selection,
-            np.random.default_rng(None if self.seed is None else (self.seed, 1, index)),
-        )
+        selection = self.selection
+        random = np.random.default_rng(None if self.seed is None else (self.seed, 1, index))
         entry, within, centre = self.placing.place(index, random)
         manifest, label = selection.manifest, patch.get("label") if selection.labelled else None
         if label is not None and (self._members is not None or manifest.ignore_index is not None):
@@ -152,7 +153,7 @@ class Patches(Sequence[Any]):
         if label is not None and label is not patch["label"]:
             self._form_label(label, patch, entry.is_weightless)
         patch["case"][...] = entry.row
-        for key, value in case_values(selection, entry, taken=(*self._voxel_forms, "case")).items():
+        for key, value in self._case_values(entry).items():
             patch[key][...] = value
 
     def _cut(self, record: Record, box: Box, image: NDArray[np.float32], label: NDArray[Any] | None) -> None:

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from voxelbeam.dataset import checks
 from voxelbeam.dataset.record import Record
-from voxelbeam.geometry import Box, Shape, triple
+from voxelbeam.geometry import Box, Shape
 
 
 def check_sampling(sampling: str, foreground_share: float) -> None:
@@ -39,14 +39,13 @@ class Sampler:
             start = np.rint(random.normal(extent / 2, extent / 8) - sides / 2).astype(int)
         else:
             start = random.integers(first, last, endpoint=True)
-        return self._box_at(start.clip(first, last))
+        return Box.at(start.clip(first, last).tolist(), self.shape)
 
     def around(self, voxel: Shape) -> Box:
         """With the voxel in its middle, even where it then reaches outside the record."""
-        return self._box_at(np.array(voxel) - np.array(self.shape) // 2)
-
-    def _box_at(self, start: NDArray[np.int64]) -> Box:
-        return Box(triple(start.tolist()), triple((start + self.shape).tolist()))
+        return Box.at(
+            (middle - side // 2 for middle, side in zip(voxel, self.shape, strict=True)), self.shape
+        )
 
 
 def _foreground_voxel(record: Record, random: np.random.Generator) -> NDArray[np.int64] | None:

@@ -52,7 +52,7 @@ class Selection:
     manifest: Manifest
     splits: tuple[str, ...]
     validates: bool = False
-    """Whether these are a fold as `validation`, which leaves out the cases that only train."""
+    """Whether these were asked for as `validation`, which leaves out the cases that only train."""
     only: frozenset[str] | None = None
     """The cases that were asked for, if any were."""
 
@@ -77,12 +77,14 @@ class Selection:
         """The argument `cases`, or another of this `name` that lists some."""
         if cases is None:
             return self
-        asked, own = checks.listed(cases), [case.case_id for case in self.chosen]
+        asked = checks.listed(cases)
         if not asked or not all(isinstance(case_id, str) for case_id in asked):
             raise UsageError(f"{name} must name at least one case, each by its id as cases() lists it.")
-        if others := sorted(set(asked) - set(own)):
+        narrowed = replace(self, only=frozenset(map(str, asked)))
+        if others := sorted(set(asked) - {case.case_id for case in narrowed.chosen}):
             splits = {row.case_id: row.split for row in read_cases(self.folder, self.manifest)}
             if unknown := [case_id for case_id in others if case_id not in splits]:
+                own = [case.case_id for case in self.chosen]
                 raise UsageError(
                     f"{name}: {self.folder} has no case {some(map(repr, unknown))}.{nearest(unknown[0], own)}"
                 )
@@ -90,7 +92,7 @@ class Selection:
                 f"{name}: {some(f'{case_id} ({splits[case_id]})' for case_id in others)} cannot be drawn from "
                 f"{some(self.splits)}. Leave them out, or name their split too."
             )
-        return replace(self, only=frozenset(map(str, asked)))
+        return narrowed
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle names the dataset, and so does not grow with it."""

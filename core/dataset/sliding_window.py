@@ -73,14 +73,14 @@ class SlidingWindow:
                 result = np.zeros((*whole.shape, answers.shape[-1]), np.float32)
             for (d, h, w), start, answer in zip(batch, starts, answers, strict=True):
                 weighted = answer * (d.shares[:, None, None] * h.shares[:, None] * w.shares)[..., None]
-                inside = whole & _box_at(start, core)
+                inside = whole & Box.at(start, core)
                 result[inside.slices()] += weighted[inside.slices(start)]
         return result
 
     def _cut(self, image: NDArray[Any], background: NDArray[Any] | None, start: Shape) -> Floats:
         """The patch whose core begins at `start`. A 2-D one has no depth axis."""
         window = self.window
-        box = _box_at((start[0] - window.margin, *start[1:]), window.shape)
+        box = Box.at((start[0] - window.margin, *start[1:]), window.shape)
         inside = box & Box.whole(image.shape[:3])
         patch, region = np.empty((*box.shape, image.shape[3]), np.float32), inside.slices(box.start)
         patch[region] = image[inside.slices()]
@@ -136,7 +136,3 @@ def _stops(extent: int, side: int, overlap: float) -> list[_Stop]:
     for offset in offsets:
         total[offset : offset + side] += bell
     return [_Stop(first + at, (bell / total[at : at + side]).astype(np.float32)) for at in offsets]
-
-
-def _box_at(start: Shape, shape: Shape) -> Box:
-    return Box(start, triple(first + side for first, side in zip(start, shape, strict=True)))

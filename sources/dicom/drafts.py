@@ -177,9 +177,9 @@ def _words(frames: Sequence[Item]) -> Words:
 
 def _scan_picks(draft: Draft) -> dict[int, list[Item]]:
     """Its picks by their places, if it is sound."""
-    return {
-        place: pick for place, pick in enumerate(draft.picks) if draft.is_sound and isinstance(pick, list)
-    }
+    if not draft.is_sound:
+        return {}
+    return {place: pick for place, pick in enumerate(draft.picks) if isinstance(pick, list)}
 
 
 def _unnamed(draft: Draft, channels: Sequence[str]) -> Iterator[Fault]:

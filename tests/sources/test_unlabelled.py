@@ -20,7 +20,8 @@ SITES = {"a": ["liver", "spleen"], "b": ["liver"], "c": ["empty liver", "spleen"
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("mode", ["background", "train", "skip"])
 def test_each_mode_in_each_layout(source, out, layout, mode):
-    manifest = built(source, out, unlabelled=mode, **write_cohort(source, layout, CASES))
+    options = write_cohort(source, layout, CASES)
+    manifest = built(source, out, unlabelled=mode, **options)
     cases, counted = by_name(voxelbeam.open(out)), "ac" if mode == "skip" else "abc"
     assert sorted(cases) == list(counted)
     assert manifest.channels[0].mean == pytest.approx(np.mean([channel(name, 0) for name in counted]))
@@ -33,19 +34,13 @@ def test_each_mode_in_each_layout(source, out, layout, mode):
     assert (warning.count, manifest.format) == (1, 2 if mode == "train" else 1)
     if mode == "skip":
         assert "--unlabelled skip" in warning.message and "--unlabelled skip" in manifest.left_out[-1].reason
-        assert (
-            not manifest.skipped and built(source, out, unlabelled=mode, **write_options(layout)) == manifest
-        )
+        assert not manifest.skipped and built(source, out, unlabelled=mode, **options) == manifest
         return
     assert not cases["b"].label.any() and cases["b"].split == "train"
     weights = [
         None if case.weight is None else np.unique(case.weight).tolist() for _, case in sorted(cases.items())
     ]
     assert weights == ([[1], [0], [1]] if mode == "train" else [None] * 3)
-
-
-def write_options(layout):
-    return {"modalities": "t1,t2,pd", "normalize": "global"} | ({"slice_axis": 0} if layout == "hdf5" else {})
 
 
 @pytest.mark.parametrize("mode", ["background", "train"])

@@ -108,8 +108,8 @@ def with_zeros(moments: Moments, spec: ChannelSpec, stored: int, scanned: int) -
     """Add the zero and padding voxels that the mask counts. The survey cannot, as they depend on the box."""
     if spec.mask == "label" or (spec.mask == "nonzero" and not spec.ct):
         return moments
-    zeros = Moments.repeated(_clipped(0.0, spec), scanned - moments.count)
-    padding = Moments.repeated(_clipped(spec.fill, spec), stored - scanned if spec.mask == "none" else 0)
+    zeros = Moments.repeated(_clipped(0.0, spec.clip), scanned - moments.count)
+    padding = Moments.repeated(_clipped(spec.fill, spec.clip), stored - scanned if spec.mask == "none" else 0)
     return moments + zeros + padding
 
 
@@ -117,20 +117,19 @@ def z_score(statistics: Statistics, clip: tuple[float, float] | None) -> Scaling
     return Scaling(shift=statistics.mean, scale=statistics.std or 1.0, clip=clip)
 
 
-def _clipped(value: float, spec: ChannelSpec) -> float:
-    return min(max(value, spec.clip[0]), spec.clip[1]) if spec.clip else value
+def _clipped(value: float, clip: tuple[float, float] | None) -> float:
+    return min(max(value, clip[0]), clip[1]) if clip else value
 
 
 def _own_scaling(channel: Channel, own: Statistics, found: ChannelSummary, spec: ChannelSpec) -> Scaling:
     clip = channel.scaling.clip
-    if (
-        found.is_missing
-    ):  # A clip of no width makes every voxel the background, which a case's own scaling puts at 0.
-        fill = min(max(spec.fill, clip[0]), clip[1]) if clip else spec.fill
+    if found.is_missing:
+        # A clip of no width makes every voxel the background, which a case's own scaling puts at 0.
+        fill = _clipped(spec.fill, clip)
         is_own = channel.normalize in ("case", "range")
         return (Scaling(shift=fill) if is_own else channel.scaling).model_copy(update={"clip": (fill, fill)})
     if channel.normalize == "range":
-        low, high = (min(max(end, clip[0]), clip[1]) if clip else end for end in (found.low, found.high))
+        low, high = _clipped(found.low, clip), _clipped(found.high, clip)
         return Scaling(shift=low, scale=high - low or 1.0, clip=clip)
     return z_score(own, clip) if channel.normalize == "case" else channel.scaling
 

@@ -35,14 +35,8 @@ def read_headers(case: Case, settings: ScanSettings, with_structures: bool) -> P
             [_reference_source(case, settings)] if case.images else [], settings, files, Faults()
         )
         grids = [orient_grid(scan.grid, oriented_axes(scan, scan, settings)) for scan in images]
-        names = []
-        for source in case.labels if with_structures else ():
-            if source.structure:
-                names.append(source.structure)
-                continue
-            names += [
-                name for scan in _open_all([source], settings, files, Faults()) for name in scan.structures
-            ]
+        labels = case.labels if with_structures else ()
+        names = [name for source in labels for name in _structure_names(source, settings)]
         # Without the channel that gives the others their grid, it has another channel's spacing.
         is_usual = not settings.recipe.align or _reference_channel(settings) not in case.missing_channels
         return Probed(grids[0].spacing if grids and is_usual else None, tuple(names))
@@ -52,12 +46,18 @@ def lacks_wanted_structures(case: Case, settings: ScanSettings) -> bool:
     """Whether its labels are sound, name their structures, and have none that `--classes` matches."""
     classes = settings.recipe.classes or {}
     for source in case.labels:
-        with ExitStack() as files:
-            scans = [] if source.structure else _open_all([source], settings, files, Faults())
-            names = [source.structure] if source.structure else [n for one in scans for n in one.structures]
+        names = _structure_names(source, settings)
         if not names or any(class_of(name, classes) for name in names):
             return False
     return bool(case.labels)
+
+
+def _structure_names(label: Source, settings: ScanSettings) -> list[str]:
+    """There are none for a label of values, or for a faulty one."""
+    if label.structure:
+        return [label.structure]
+    with ExitStack() as files:
+        return [name for scan in _open_all([label], settings, files, Faults()) for name in scan.structures]
 
 
 def misread_structures(case: Case, settings: ScanSettings) -> list[Correction]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from voxelbeam.errors import BadFile
-from voxelbeam.geometry import Box, Grid, Shape, Spacing, same_spacing, triple
+from voxelbeam.geometry import Box, Grid, Shape, Spacing, same_spacing
 from voxelbeam.manifest import Channel, Label, Method, Target
 from voxelbeam.option_values import Crop, sides_of
 from voxelbeam.recipe import Recipe
@@ -58,9 +58,7 @@ class Inherited:
     """What the scans of a dataset that is fitted from had, before any resampling."""
     revision: int = 0
     ignores: bool = False
-    has_annotated: bool = False
-    has_present: bool = False
-    """These three say whether the cases of a dataset that is appended to have a weight, and those two."""
+    """Whether the labels of a dataset that is appended to keep a value for ignored voxels."""
 
 
 @dataclass(frozen=True)
@@ -109,8 +107,7 @@ class ScanSettings:
         """All of a grid that may be stored: its centre where `--crop` gives sides, or else the whole."""
         sides = self.crop.sides
         sides = (*shape[: 3 - len(sides)], *sides)
-        start = triple((whole - side) // 2 for whole, side in zip(shape, sides, strict=True))
-        return Box(start, triple(first + side for first, side in zip(start, sides, strict=True)))
+        return Box.at(((whole - side) // 2 for whole, side in zip(shape, sides, strict=True)), sides)
 
     def records_of(self, box: Box) -> int:
         """How many records hold this much of a scan."""

@@ -57,8 +57,9 @@ class RowTotals:
             self.unknown_classes.update(row.unknown_classes)
         self.missing_channels.update(row.missing_channels)
         self.targets.add_row(row)
-        for index in sorted(set(range(len(row.scaling))) - set(row.missing_channels)):
-            self.descriptions.add_case(index, row.descriptions[index : index + 1])
+        for index in range(len(row.scaling)):
+            if index not in row.missing_channels:
+                self.descriptions.add_case(index, row.descriptions[index : index + 1])
         for index in (row.label_voxels or {}).keys() - {0} | row.structures.keys():
             self.structures.add_case(index, row.structures.get(index, ()))
         self.cut_voxels += row.label_voxels_cut
@@ -116,10 +117,10 @@ def draft_manifest(
     recipes = Recipes(
         asked=job.settings.asked.model_dump(mode="json"), resolved=resolved.model_dump(mode="json")
     )
-    spacing, inherited = cases[0].spacing, job.settings.inherited
-    has_annotated = job.recipe.absent_class == "unknown" or inherited.has_annotated
+    spacing = cases[0].spacing
+    has_annotated = job.recipe.absent_class == "unknown" or (earlier and earlier.annotated)
     annotated = [totals.labelled - totals.unknown_classes[label.index] for label in labels if has_annotated]
-    has_present = job.recipe.missing_channel == "zero" or inherited.has_present
+    has_present = job.recipe.missing_channel == "zero" or (earlier and earlier.present)
     present = [len(cases) - totals.missing_channels[n] for n in range(len(fit.channels)) if has_present]
     return Manifest.model_validate(
         {

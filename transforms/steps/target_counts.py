@@ -54,9 +54,8 @@ class TargetCounts:
     def _lacks(self, target: Target, job: Job) -> str:
         by_split: dict[str, Counter[int | float]] = defaultdict(Counter)
         for (name, split, value), count in self.cases.items():
-            if name == target.name and not (
-                job.recipe.folds and split == "train"
-            ):  # That trains with every fold.
+            trains_with_every_fold = job.recipe.folds and split == "train"
+            if name == target.name and not trains_with_every_fold:
                 by_split[split][value] = count
         every = sum(by_split.values(), Counter[int | float]())
         if target.kind == "number" and not are_codes(every, every.total()):
