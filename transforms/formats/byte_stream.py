@@ -2,14 +2,16 @@
 
 import bz2
 import io
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
+from math import prod
 from typing import Any, BinaryIO, Literal
 
 import numpy as np
 from isal import igzip, isal_zlib
 
 from voxelbeam.errors import BadFile
+from voxelbeam.geometry import Shape
 from voxelbeam.transforms.formats.scan import FETCH_AGAIN, decoding
 from voxelbeam.transforms.voxels.arrays import Array
 
@@ -18,6 +20,7 @@ MOST_RATIO: dict[Compression, int] = {"none": 1, "gzip": 1032, "zlib": 1032, "bz
 """How many bytes each method can make of one."""
 _MOST_TRAILING_BYTES = 1 << 20
 _PIECE_BYTES = 1 << 19
+_TRUNCATED = "It is truncated: it ends before its last voxel."
 
 
 class ByteStream:
@@ -44,6 +47,21 @@ class ByteStream:
             skipped += len(piece)
         return skipped
 
+    def pass_over(self, size: int) -> None:
+        """Skip bytes that must be there."""
+        if self.skip(size) < size:
+            raise BadFile(self._path, _TRUNCATED, FETCH_AGAIN)
+
+    def volumes(
+        self, count: int, shape: Shape, dtype: np.dtype[Any], wanted: Container[int]
+    ) -> Iterator[tuple[int, Array]]:
+        """The `wanted` ones of `count` volumes that follow each other, with their places."""
+        for index in range(count):
+            if index in wanted:
+                yield index, self.fill(np.empty(shape, dtype))
+            else:
+                self.pass_over(prod(shape) * dtype.itemsize)
+
     def fill(self, voxels: Array) -> Array:
         """Read into the contiguous `voxels`, and return the same memory in this machine's byte order."""
         target = voxels.reshape(-1).view(np.uint8)
@@ -53,7 +71,7 @@ class ByteStream:
                 map(self._stream.readinto if self._compression == "none" else self._inflate_into, pieces)
             )
         if filled < voxels.nbytes:
-            raise BadFile(self._path, "It is truncated: it ends before its last voxel.", FETCH_AGAIN)
+            raise BadFile(self._path, _TRUNCATED, FETCH_AGAIN)
         if voxels.dtype.isnative:
             return voxels
         return voxels.byteswap(inplace=True).view(voxels.dtype.newbyteorder("="))

@@ -4,7 +4,7 @@ The file does not say where its slices lie. With `--slice-axis 0` a volume is `(
 """
 
 import io
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from math import prod
 from typing import Any
@@ -16,7 +16,7 @@ from voxelbeam.errors import BadFile, some
 from voxelbeam.geometry import Grid, triple
 from voxelbeam.recipe import MAX_CLASS, Recipe
 from voxelbeam.transforms.case import Source
-from voxelbeam.transforms.formats.scan import FETCH_AGAIN, Format, Scan, decoding, failed_download
+from voxelbeam.transforms.formats.scan import FETCH_AGAIN, Format, Scan, check_download, decoding
 from voxelbeam.transforms.formats.writer import RestoredLabel, Writer
 from voxelbeam.transforms.voxels.arrays import Array
 from voxelbeam.transforms.voxels.labels import marked_voxels
@@ -64,13 +64,13 @@ class Hdf5Scan(Scan):
         if len(sides) == 2:
             self.header["axes"] = 2
 
-    def read_image(self) -> list[Array]:
+    def read_channels(self, take: Sequence[int]) -> list[Array]:
         dtype = np.dtype(np.uint8) if self._dtype.kind == "b" else self._dtype.newbyteorder("=")
-        channels = [np.empty(self.grid.shape, dtype) for _ in range(self.channels)]
+        channels = {index: np.empty(self.grid.shape, dtype) for index in take}
         for rows, slab in self._slabs():
-            for index, channel in enumerate(channels):
+            for index, channel in channels.items():
                 channel.transpose(self._order)[rows] = slab[..., index]
-        return channels
+        return [channels[index] for index in take]
 
     def read_label(self) -> Array:
         if not self.masks:
@@ -123,8 +123,7 @@ def _open(file: storage.Entry, files: ExitStack) -> Any:
     import h5py
 
     stream = files.enter_context(storage.open(file))
-    if cause := failed_download(stream.read(64)):
-        raise BadFile(file.path, cause, FETCH_AGAIN)
+    check_download(file.path, stream.read(64))
     with decoding(file.path, "HDF5"):
         return files.enter_context(h5py.File(stream, "r"))
 
@@ -167,8 +166,7 @@ def _encode(label: RestoredLabel) -> bytes:
         for start in range(0, len(volume), rows):
             slab = np.ascontiguousarray(volume[start : start + rows])
             data[start : start + rows] = (slab[..., None] == values).view(dtype) if masks else slab
-    rest = buffer.getvalue()[_USER_BLOCK_BYTES:]
-    return label.mark(rest).ljust(_USER_BLOCK_BYTES, b"\0") + rest
+    return label.marked(buffer.getvalue(), _USER_BLOCK_BYTES)
 
 
 FORMAT = Format(

@@ -53,9 +53,6 @@ class ArrayScan(Scan):
         self._frames = array.T.reshape(self.channels, *self.grid.shape)
         self.header |= {"axes": 2} if array.ndim == 2 else {}
 
-    def read_image(self) -> list[Array]:
-        return self.read_channels(range(self.channels))
-
     def read_channels(self, take: Sequence[int]) -> list[Array]:
         return [_copy(self._frames[index]) for index in take]
 

@@ -23,7 +23,16 @@ from voxelbeam.transforms.formats.nifti_header import (
     label_header,
     parse_header,
 )
-from voxelbeam.transforms.formats.scan import FETCH_AGAIN, FindFile, Format, Scan, decoding, failed_download
+from voxelbeam.transforms.formats.scan import (
+    FETCH_AGAIN,
+    OWN_FILES,
+    FindFile,
+    Format,
+    Scan,
+    check_download,
+    claims_too_much,
+    decoding,
+)
 from voxelbeam.transforms.formats.writer import RestoredLabel, Writer
 from voxelbeam.transforms.voxels.arrays import Array, slabs
 from voxelbeam.transforms.voxels.orientation import same_place
@@ -51,15 +60,11 @@ class NiftiScan(Scan):
             )
         if len(header.extra_axes) > 1:
             cause = f"It has several axes beside those of space ({shape_text(header.extra_axes)} volumes)."
-            raise BadFile(self.path, cause, "Save the volumes that you want as files of their own.")
+            raise BadFile(self.path, cause, OWN_FILES)
         file = self._data.file
         claimed = header.offset + self.channels * prod(self.grid.shape) * header.dtype.itemsize
         if claimed > file.size * MOST_RATIO[self._data.compression] or header.offset > _MOST_HEADER_BYTES:
-            cause = (
-                f"Its header claims {claimed:,} bytes ({self.grid}), more than a file of "
-                f"{file.size:,} bytes can hold: it is truncated or damaged."
-            )
-            raise BadFile(file.path, cause, FETCH_AGAIN)
+            raise claims_too_much(file, f"{claimed:,} bytes ({self.grid})")
 
         is_plain = (header.slope, header.intercept) == (1, 0)
         self.voxel_bytes = header.dtype.itemsize if is_plain else 2 if _is_whole_shift(header) else 8
@@ -79,20 +84,12 @@ class NiftiScan(Scan):
             self.grid = other.grid
             self.header.setdefault("sform", [number for row in own.affine[:3] for number in row])
 
-    def read_image(self) -> list[Array]:
-        return self.read_channels(range(self.channels))
-
     def read_channels(self, take: Sequence[int]) -> list[Array]:
-        header, stream, wanted = self._header, self._data.from_start(), set(take)
+        header, stream = self._header, self._data.from_start()
         stream.skip(header.offset)
-        channels = {}
-        for index in range(self.channels):
-            if index in wanted:  # NIfTI's Fortran order already is [k, j, i] in C order.
-                channels[index] = _scaled(stream.fill(np.empty(self.grid.shape, header.dtype)), header)
-            elif stream.skip(size := prod(self.grid.shape) * header.dtype.itemsize) < size:
-                raise BadFile(
-                    self._data.file.path, "It is truncated: it ends before its last voxel.", FETCH_AGAIN
-                )
+        # NIfTI's Fortran order already is [k, j, i] in C order.
+        stored = stream.volumes(self.channels, self.grid.shape, header.dtype, set(take))
+        channels = {index: _scaled(volume, header) for index, volume in stored}
         stream.finish()
         return [channels[index] for index in take]
 
@@ -101,9 +98,8 @@ class NiftiScan(Scan):
         block = stream.read(NIFTI1_BYTES)
         sizes = {int.from_bytes(block[:4], "little"), int.from_bytes(block[:4], "big")}
         if not sizes & {NIFTI1_BYTES, NIFTI2_BYTES}:
-            raise BadFile(
-                self.path, failed_download(block) or "It does not begin with a NIfTI header.", FETCH_AGAIN
-            )
+            check_download(self.path, block)
+            raise BadFile(self.path, "It does not begin with a NIfTI header.", FETCH_AGAIN)
         size = NIFTI2_BYTES if NIFTI2_BYTES in sizes else NIFTI1_BYTES
         block += stream.read(size - len(block))
         if len(block) < size:

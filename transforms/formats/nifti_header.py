@@ -136,9 +136,8 @@ def label_header(grid: Grid, geometry: Mapping[str, Any], dtype: np.dtype[Any]) 
     if "codes" in geometry:
         affine[:3] = np.reshape(geometry.get("sform", affine[:3]), (3, 4))
         header.set_sform(affine)
-        if (
-            "qform" not in geometry
-        ):  # Its code says to ignore it, but a reader that does not is then right too.
+        # A missing qform's code says to ignore it, but a reader that does not is then right too.
+        if "qform" not in geometry:
             header.set_qform(affine)
         header["qform_code"], header["sform_code"], header["xyzt_units"] = geometry["codes"]
         header["pixdim"][:4] = geometry["pixdim"]

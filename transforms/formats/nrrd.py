@@ -22,7 +22,7 @@ from voxelbeam.transforms.case import Correction, Source
 from voxelbeam.transforms.formats.affines import checked_grid, steps_and_origin, unit_of
 from voxelbeam.transforms.formats.byte_stream import Compression, little_endian
 from voxelbeam.transforms.formats.nrrd_geometry import SPACES, Geometry
-from voxelbeam.transforms.formats.scan import FETCH_AGAIN, FindFile, Format, decoding
+from voxelbeam.transforms.formats.scan import FETCH_AGAIN, RGB, FindFile, Format, decoding
 from voxelbeam.transforms.formats.voxel_block import (
     BlockScan,
     VoxelBlock,
@@ -59,6 +59,7 @@ class NrrdScan(BlockScan):
 
     def __init__(self, source: Source, files: ExitStack, recipe: Recipe) -> None:
         super().__init__(source, files, recipe)
+        self.channel_names = RGB if self._is_rgb and self.channels == 3 else ()
         if recipe.align and unit_of(self.grid) in (10.0, 1e-6):
             self.corrections.append(Correction(2, "--align now converts centimetres and nanometres."))
 
@@ -86,10 +87,6 @@ class NrrdScan(BlockScan):
         }
         self.header |= {name: value for name, value in facts.items() if value}
         return block, checked_grid(block.shape, geometry.affine, len(block.spatial), geometry.millimetres)
-
-    @property
-    def channel_names(self) -> tuple[str, ...]:
-        return ("red", "green", "blue") if self._is_rgb and self.channels == 3 else ()
 
     @property
     def frame_names(self) -> tuple[str, ...]:

@@ -18,6 +18,8 @@ from voxelbeam.transforms.voxels.arrays import Array
 
 FETCH_AGAIN = "Download or copy the file again."
 NAME_FRAMES = "Say what its frames are: --frames channels, or --frames cases."
+OWN_FILES = "Save the volumes that you want as files of their own."
+RGB = ("red", "green", "blue")
 AIR = -1024.0  # In Hounsfield units.
 MAX_CASE_VOXELS = 1 << 31
 _STORAGE_ERRORS = (errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.ENOMEM)
@@ -29,8 +31,10 @@ class Scan(ABC):
     grid: Grid
     channels: int
     """How many values the file holds for each voxel of an image."""
+    channel_names: tuple[str, ...] = ()
+    """What the file calls the channels of a frame, if it has several and names them."""
     voxel_bytes: int = 2
-    """What one value takes in the arrays that `read_image` returns."""
+    """What one value takes in the arrays that `read_channels` returns."""
     is_costly: bool = False
     """Whether reading it again takes longer than keeping its voxels on disk."""
     masks: int = 0
@@ -57,11 +61,6 @@ class Scan(ABC):
         """What its headers call it, such as a series' description."""
 
     @property
-    def channel_names(self) -> tuple[str, ...]:
-        """What the file calls the channels of a frame, if it has several and names them."""
-        return ()
-
-    @property
     def frame_names(self) -> tuple[str, ...]:
         """A word for each of its frames, in the order of their acquisition. Colours and masks are none."""
         count = 1 if self.channel_names or self.structures or self.masks else self.channels
@@ -76,13 +75,11 @@ class Scan(ABC):
         return
 
     @abstractmethod
-    def read_image(self) -> list[Array]:
-        """Each channel, in the file's own axes. The caller may change what any `read_` method returns."""
-
     def read_channels(self, take: Sequence[int]) -> list[Array]:
-        """Those channels alone. A format that can leave the others unread does so."""
-        channels = self.read_image()
-        return [channels[index] for index in take]
+        """Those channels, in the file's own axes. The caller may change what any `read_` method returns."""
+
+    def read_image(self) -> list[Array]:
+        return self.read_channels(range(self.channels))
 
     def read_label(self) -> Array:
         if self.channels != (self.source.channels or 1):
@@ -154,6 +151,19 @@ def failed_download(start: bytes) -> str | None:
     if text.startswith((b"<!doctype", b"<html", b"<?xml", b"<head")):
         return "This is an HTML page, such as a failed download or a login leaves."
     return None
+
+
+def check_download(path: str, start: bytes) -> None:
+    if cause := failed_download(start):
+        raise BadFile(path, cause, FETCH_AGAIN)
+
+
+def claims_too_much(file: Entry, claim: str) -> BadFile:
+    cause = (
+        f"Its header claims {claim}, more than a file of {file.size:,} bytes can hold: "
+        "it is truncated or damaged."
+    )
+    return BadFile(file.path, cause, FETCH_AGAIN)
 
 
 @contextmanager

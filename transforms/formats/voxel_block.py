@@ -1,6 +1,7 @@
 """What NRRD and MetaImage share: a header of text lines, then one block of voxels, there or in a data file."""
 
 import posixpath
+from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -16,12 +17,13 @@ from voxelbeam.recipe import MAX_CLASS, Recipe
 from voxelbeam.transforms.case import Source
 from voxelbeam.transforms.formats.byte_stream import MOST_RATIO, ByteStream, Compression
 from voxelbeam.transforms.formats.scan import (
-    FETCH_AGAIN,
+    OWN_FILES,
     FindFile,
     Scan,
     check_case_size,
+    check_download,
+    claims_too_much,
     decoding,
-    failed_download,
 )
 from voxelbeam.transforms.voxels.arrays import Array, slabs
 
@@ -93,25 +95,18 @@ class BlockScan(Scan):
         self.channels, self.voxel_bytes = prod(extra), block.dtype.itemsize
         if len(extra) > 1:
             cause = f"It has several axes beside those of space, in the shape {block.sides}."
-            raise BadFile(self.path, cause, "Save the volumes that you want as files of their own.")
+            raise BadFile(self.path, cause, OWN_FILES)
         room = self._data.size - self._start - _unused(block.skipped_bytes)
         if block.size + _unused(block.skipped_inflated_bytes) > room * MOST_RATIO[block.compression]:
-            cause = (
-                f"Its header claims {block.size:,} bytes (the shape {block.sides}), more than a file of "
-                f"{self._data.size:,} bytes can hold: it is truncated or damaged."
-            )
-            raise BadFile(self._data.path, cause, FETCH_AGAIN)
+            raise claims_too_much(self._data, f"{block.size:,} bytes (the shape {block.sides})")
         if self.channels > MAX_CLASS:
             cause = f"Its shape {shape_text(block.sides)} makes {self.channels:,} channels."
-            raise BadFile(self.path, cause, "Save the volumes that you want as files of their own.")
+            raise BadFile(self.path, cause, OWN_FILES)
         check_case_size(self.path, self.grid.shape, self.channels)
 
+    @abstractmethod
     def _parse(self, stream: BinaryIO) -> tuple[VoxelBlock, Grid]:
         """Read the header, and no further. Raises `ValueError` or `BadFile`."""
-        raise NotImplementedError
-
-    def read_image(self) -> list[Array]:
-        return self.read_channels(range(self.channels))
 
     def read_channels(self, take: Sequence[int]) -> list[Array]:
         block, path = self._block, self._data.path
@@ -126,20 +121,13 @@ class BlockScan(Scan):
             before = self._inflated_size(_MOST_UNTOLD_BYTES + block.size) - block.size - after
         stream = self._stream()
         stream.skip(before)
-        is_planar = self._interleaving == prod(self.grid.shape)
-        channels = (self._planar if is_planar else self._interleaved)(stream, set(take))
-        self._pass_over(stream, after)
+        if self._interleaving == prod(self.grid.shape):
+            channels = dict(stream.volumes(self.channels, self.grid.shape, block.dtype, set(take)))
+        else:
+            channels = self._interleaved(stream, set(take))
+        stream.pass_over(after)
         stream.finish(most_trailing=0)
         return [channels[index] for index in take]
-
-    def _planar(self, stream: ByteStream, wanted: set[int]) -> dict[int, Array]:
-        channels = {}
-        for index in range(self.channels):
-            if index in wanted:
-                channels[index] = stream.fill(np.empty(self.grid.shape, self._block.dtype))
-            else:
-                self._pass_over(stream, self._block.size // self.channels)
-        return channels
 
     def _interleaved(self, stream: ByteStream, wanted: set[int]) -> dict[int, Array]:
         """A slab at a time, so that one frame of many takes the memory of one."""
@@ -151,10 +139,6 @@ class BlockScan(Scan):
             for index, channel in channels.items():
                 channel[part] = slab[:, index]
         return {index: channel.reshape(self.grid.shape) for index, channel in channels.items()}
-
-    def _pass_over(self, stream: ByteStream, size: int) -> None:
-        if stream.skip(size) < size:
-            raise BadFile(self._data.path, "It is truncated: it ends before its last voxel.", FETCH_AGAIN)
 
     def _stream(self) -> ByteStream:
         with decoding(self._data.path, self.KIND):
@@ -211,8 +195,7 @@ def _unused(skipped: int) -> int:
 
 def header_lines(stream: BinaryIO, path: str) -> Iterator[str]:
     """Each line without its ending. The stream stands just after the line last given."""
-    if cause := failed_download(stream.read(64)):
-        raise BadFile(path, cause, FETCH_AGAIN)
+    check_download(path, stream.read(64))
     stream.seek(0)
     room = _MOST_HEADER_BYTES
     while line := stream.readline(room):

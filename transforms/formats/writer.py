@@ -73,6 +73,11 @@ class RestoredLabel:
         """Under 80 bytes of ASCII that a file must have within its first 256. `rest` is the file after it."""
         return mark_of("restore", self.dataset, rest)
 
+    def marked(self, data: bytes, room: int, start: int = 0) -> bytes:
+        """A file's `data`, with the mark in the `room` that it has left blank from `start` on."""
+        rest = data[start + room :]
+        return data[:start] + self.mark(rest).ljust(room, b"\0") + rest
+
 
 @dataclass(frozen=True)
 class Writer:

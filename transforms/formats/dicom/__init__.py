@@ -16,7 +16,7 @@ from voxelbeam.transforms.formats.segments import KEYS, RTSTRUCT_KEYS
 from voxelbeam.transforms.formats.writer import RestoredLabel, Writer
 
 SUFFIXES = (".dcm", ".dicom", ".ima")
-_PREAMBLE_BYTES = 128
+PREAMBLE_BYTES = 128
 
 
 def _open(source: Source, files: ExitStack, recipe: Recipe) -> Scan:
@@ -28,18 +28,13 @@ def _open(source: Source, files: ExitStack, recipe: Recipe) -> Scan:
 def _encode_seg(label: RestoredLabel) -> bytes:
     from voxelbeam.transforms.formats.dicom.writer import as_seg
 
-    return _marked(label, as_seg(label))
+    return label.marked(as_seg(label), PREAMBLE_BYTES)
 
 
 def _encode_rtstruct(label: RestoredLabel) -> bytes:
     from voxelbeam.transforms.formats.dicom.rtstruct_writer import as_rtstruct
 
-    return _marked(label, as_rtstruct(label))
-
-
-def _marked(label: RestoredLabel, data: bytes) -> bytes:
-    rest = data[_PREAMBLE_BYTES:]
-    return label.mark(rest).ljust(_PREAMBLE_BYTES, b"\0") + rest
+    return label.marked(as_rtstruct(label), PREAMBLE_BYTES)
 
 
 FORMAT = Format(

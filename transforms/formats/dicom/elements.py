@@ -18,7 +18,7 @@ import numpy as np
 
 from voxelbeam import storage
 from voxelbeam.errors import BadFile
-from voxelbeam.transforms.formats.dicom import tags
+from voxelbeam.transforms.formats.dicom import PREAMBLE_BYTES, tags
 from voxelbeam.transforms.formats.scan import decoding
 from voxelbeam.transforms.voxels.arrays import Array
 
@@ -32,7 +32,6 @@ FIRST_BYTES = 16 << 10
 _GROWTH = 8
 _MOST_ITEMS = 1 << 20
 _ITEM_WEIGHT = 3  # An item takes the memory of so many elements.
-_PREAMBLE_BYTES = 128
 _LONG_VRS = frozenset(b"OB OD OF OL OV OW SQ SV UC UN UR UT UV".split())
 _VRS = _LONG_VRS | frozenset(b"AE AS AT CS DA DS DT FD FL IS LO LT PN SH SL SS ST TM UI UL US".split())
 _IMPLICIT = {order: struct.Struct(order + "HHI").unpack_from for order in "<>"}
@@ -334,7 +333,7 @@ def inflated(data: bytes, most: int) -> bytes:
 
 
 def _first_element(start: bytes) -> int | None:
-    for at in (_PREAMBLE_BYTES, 0):
+    for at in (PREAMBLE_BYTES, 0):
         if start[at : at + 4] == b"DICM":
             return at + 4
     if len(start) < 8:

@@ -1,7 +1,7 @@
 """A SEG or an RTSTRUCT as a `Scan`."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, suppress
 
 import numpy as np
@@ -60,7 +60,7 @@ class LabelScan(Scan):
         if other.source.format == "dicom":
             self._images = SourceImages(other.source.files)
 
-    def read_image(self) -> list[Array]:
+    def read_channels(self, take: Sequence[int]) -> list[Array]:
         raise BadFile(self.path, "It is a SEG or an RTSTRUCT, and no image.", "Give it as the case's label.")
 
     def read_structures(self, onto: Grid, wanted: Collection[str]) -> Iterator[tuple[str, Array]]:

@@ -109,6 +109,7 @@ class _Frames(Scan):
         super().__init__(source, files, recipe)
         self._scans, self._words = scans, tuple(item.frame.replace(" ", "_") for item in items)
         self.grid, self.channels, self.unit = scans[0].grid, scans[0].channels * len(scans), scans[0].unit
+        self.channel_names = scans[0].channel_names
         self.voxel_bytes = max(scan.voxel_bytes for scan in scans)
         self.is_costly = True  # Finding a frame takes the headers of all.
         self.header = scans[source.take[0] // scans[0].channels].header
@@ -116,15 +117,8 @@ class _Frames(Scan):
             self.warnings |= scan.warnings
 
     @property
-    def channel_names(self) -> tuple[str, ...]:
-        return self._scans[0].channel_names
-
-    @property
     def frame_names(self) -> tuple[str, ...]:
         return self._words
-
-    def read_image(self) -> list[Array]:
-        return self.read_channels(range(self.channels))
 
     def read_channels(self, take: Sequence[int]) -> list[Array]:
         places = [divmod(index, self._scans[0].channels) for index in take]

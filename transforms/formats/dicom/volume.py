@@ -17,7 +17,7 @@ from voxelbeam.transforms.formats.dicom.elements import frame_groups, read_eleme
 from voxelbeam.transforms.formats.dicom.mapping import mappings_of, real_values
 from voxelbeam.transforms.formats.dicom.pixels import Encoding, PixelData
 from voxelbeam.transforms.formats.dicom.stack import Slice, Stack
-from voxelbeam.transforms.formats.scan import AIR, Scan
+from voxelbeam.transforms.formats.scan import AIR, RGB, Scan
 from voxelbeam.transforms.voxels.arrays import Array
 
 _TISSUE = (-1000, 3071)  # In HU.
@@ -32,6 +32,7 @@ class VolumeScan(Scan):
         super().__init__(source, files, recipe)
         self._stack, self._entries, self._suv = stack, entries, recipe.pet == "suv"
         self.channels = stack.encodings[0].samples
+        self.channel_names = RGB if self.channels == 3 else ()
         if odd := next(
             (one for one in stack.slices if stack.encodings[one.encoding].samples != self.channels), None
         ):
@@ -56,13 +57,9 @@ class VolumeScan(Scan):
         if hides_tissue(stack, stack.slices[0]):
             self.warnings["padding_in_tissue"] = "its padding value lies among those of tissue"
 
-    @property
-    def channel_names(self) -> tuple[str, ...]:
-        return ("red", "green", "blue") if self.channels == 3 else ()
-
-    def read_image(self) -> list[Array]:
+    def read_channels(self, take: Sequence[int]) -> list[Array]:
         voxels = read_voxels(self._stack, self._entries, self._suv)
-        return [voxels] if self.channels == 1 else [voxels[:, channel] for channel in range(self.channels)]
+        return [voxels if self.channels == 1 else voxels[:, index] for index in take]
 
 
 def read_voxels(stack: Stack, files: Sequence[Entry], suv: bool) -> Array:

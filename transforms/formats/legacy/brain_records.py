@@ -1,6 +1,6 @@
 """The older brain records: one case a file, as float lists `x` and `y`, flattened from (i, j, k, c)."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from itertools import islice
 from math import prod
@@ -33,20 +33,20 @@ class BrainRecordScan(Scan):
         prepro = Prepro.read(source.others[0])
         self.grid, self.channels = Grid(prepro.shape), len(prepro.mean)
 
-    def read_image(self) -> list[Array]:
-        return self._volumes("x", self.channels)
+    def read_channels(self, take: Sequence[int]) -> list[Array]:
+        return self._volumes("x", self.channels, take)
 
     def read_label(self) -> Array:
-        return self._volumes("y", 1)[0]
+        return self._volumes("y", 1, [0])[0]
 
-    def _volumes(self, feature: str, count: int) -> list[Array]:
+    def _volumes(self, feature: str, count: int, take: Sequence[int]) -> list[Array]:
         values, shape = self._example.floats(feature), (*self.grid.shape[::-1], count)
         if values.size != prod(shape):
             cause = (
                 f"Its {feature} has {plural(values.size, 'value')}, and {PREPRO} says {shape_text(shape)}."
             )
             raise BadFile(self.path, cause, f"Keep records with the {PREPRO} that was written with them.")
-        return [np.array(volume, order="C") for volume in values.reshape(shape).T]
+        return [np.array(values.reshape(shape).T[index], order="C") for index in take]
 
 
 def encode_brain(image: Array, label: Array) -> Iterator[Buffer]:

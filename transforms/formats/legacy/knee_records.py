@@ -1,5 +1,6 @@
 """The older knee records: one case a file, as a record for each slice or as one volume, with one-hot labels."""
 
+from collections.abc import Sequence
 from contextlib import ExitStack
 from math import prod
 
@@ -30,9 +31,9 @@ class KneeRecordScan(Scan):
         for example in read_examples(source.file):
             self._add(example)
 
-    def read_image(self) -> list[Array]:
+    def read_channels(self, take: Sequence[int]) -> list[Array]:
         images, self._images = self._images, []  # They hold on to their records.
-        return [np.concatenate(images)]
+        return [np.concatenate(images)] * len(take)
 
     def read_label(self) -> Array:
         if self._label_fault:  # Only now, as `--truth none` needs no label.

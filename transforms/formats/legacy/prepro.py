@@ -15,7 +15,7 @@ from numpy.lib import format as npy
 from voxelbeam import storage
 from voxelbeam.errors import BadFile
 from voxelbeam.geometry import Shape, triple
-from voxelbeam.transforms.formats.scan import FETCH_AGAIN, decoding, failed_download
+from voxelbeam.transforms.formats.scan import check_download, decoding
 
 PREPRO = "prepro.npy"
 _MOST_BYTES = 1 << 16
@@ -36,8 +36,7 @@ class Prepro:
     def read(cls, file: storage.Entry) -> Self:
         with storage.open(file) as stream:
             data = stream.read(_MOST_BYTES)
-        if cause := failed_download(data[:64]):
-            raise BadFile(file.path, cause, FETCH_AGAIN)
+        check_download(file.path, data[:64])
         with decoding(file.path, _KIND):
             match _saved_object(data):
                 case {

@@ -11,8 +11,8 @@ from voxelbeam import storage
 from voxelbeam.errors import BadFile
 from voxelbeam.transforms.formats.byte_stream import MOST_RATIO
 from voxelbeam.transforms.formats.raster.colours import as_stored, palette_from
-from voxelbeam.transforms.formats.raster.pixels import Pixels, claims_too_much
-from voxelbeam.transforms.formats.scan import FETCH_AGAIN, failed_download
+from voxelbeam.transforms.formats.raster.pixels import Pixels
+from voxelbeam.transforms.formats.scan import FETCH_AGAIN, check_download, claims_too_much
 from voxelbeam.transforms.formats.writer import RestoredLabel
 from voxelbeam.transforms.voxels.arrays import Array
 
@@ -34,14 +34,15 @@ def open_picture(stream: BinaryIO, file: storage.Entry) -> Pixels:
     }
     start = stream.read(64)
     if start[:2] not in kinds:
-        raise BadFile(file.path, failed_download(start) or "It is not a PNG, TIFF, BMP or JPEG.", FETCH_AGAIN)
+        check_download(file.path, start)
+        raise BadFile(file.path, "It is not a PNG, TIFF, BMP or JPEG.", FETCH_AGAIN)
     stream.seek(0)
     picture = kinds[start[:2]](stream)
     is_png, shape = picture.format == "PNG", (1, picture.height, picture.width)
     if getattr(picture, "n_frames", 1) > 1:
         raise BadFile(file.path, "It is an animation.", "Save its frames as a TIFF stack.")
     if picture.height * picture.width * _least_bits(picture, start) > 8 * file.size:
-        raise claims_too_much(file.path, shape[1:], file.size)
+        raise claims_too_much(file, f"the shape {shape[1:]}")
     if picture.height * picture.width > _MOST_PIXELS:
         raise BadFile(file.path, "It has more than 2²⁸ pixels.", "Cut it into parts, or save it as TIFF.")
 

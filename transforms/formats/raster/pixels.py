@@ -3,9 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from voxelbeam.errors import BadFile
 from voxelbeam.geometry import Shape
-from voxelbeam.transforms.formats.scan import FETCH_AGAIN
 from voxelbeam.transforms.voxels.arrays import Array
 
 
@@ -28,11 +26,3 @@ class Pixels:
     is_lossy: bool = False
     white_is_zero: bool = False
     bits: int = 8
-
-
-def claims_too_much(path: str, shape: tuple[int, ...], size: int) -> BadFile:
-    cause = (
-        f"Its header claims the shape {shape}, more than a file of {size:,} bytes can hold: "
-        "it is truncated or damaged."
-    )
-    return BadFile(path, cause, FETCH_AGAIN)

@@ -1,6 +1,6 @@
 """A picture as a scan of one slice, or a TIFF stack as a volume. Neither states a spacing or a place."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import ExitStack
 
 import numpy as np
@@ -11,7 +11,7 @@ from voxelbeam.geometry import Grid
 from voxelbeam.recipe import Recipe
 from voxelbeam.transforms.case import Source
 from voxelbeam.transforms.formats.raster import colours, pictures, tiff
-from voxelbeam.transforms.formats.scan import Format, Scan, check_case_size, decoding
+from voxelbeam.transforms.formats.scan import RGB, Format, Scan, check_case_size, decoding
 from voxelbeam.transforms.formats.writer import Writer
 from voxelbeam.transforms.voxels.arrays import Array
 
@@ -53,23 +53,20 @@ class RasterScan(Scan):
         self._has_colour_palette = pixels.palette is not None and not colours.is_grey(pixels.palette)
         if pixels.palette is not None and self._has_colour_palette:
             self.header["palette"] = colours.palette_text(pixels.palette)
-        self._is_rgb = pixels.is_rgb or self._has_colour_palette
-        self.channels = 3 if self._is_rgb else pixels.samples
+        is_rgb = pixels.is_rgb or self._has_colour_palette
+        self.channels = 3 if is_rgb else pixels.samples
         # Programs save grey pictures as RGB and the other way round, so one collection may hold both.
-        is_grey_or_rgb = source.channels in (1, 3) and (self._is_rgb or self.channels == 1)
+        is_grey_or_rgb = source.channels in (1, 3) and (is_rgb or self.channels == 1)
         if is_grey_or_rgb or (pixels.has_alpha and source.channels == pixels.samples + 1):
             self.channels = source.channels
-
-    @property
-    def channel_names(self) -> tuple[str, ...]:
-        return ("red", "green", "blue") if self._is_rgb and self.channels == 3 else ()
+        self.channel_names = RGB if is_rgb and self.channels == 3 else ()
 
     def take_spacing_from(self, other: Scan) -> None:
         """A picture with the rows and columns of a DICOM image lies on it. Other formats may be transposed."""
         if other.source.format == "dicom" and other.grid.shape == self.grid.shape and self.grid.shape[0] == 1:
             self.grid = other.grid
 
-    def read_image(self) -> list[Array]:
+    def read_channels(self, take: Sequence[int]) -> list[Array]:
         pixels, values = self._pixels, self._upright()
         if pixels.has_alpha and self.channels != pixels.samples + 1:
             if (values[..., -1] != values[..., -1].max()).any():
@@ -83,7 +80,7 @@ class RasterScan(Scan):
             cause = "It is in colour, and the other images are grey."
             raise BadFile(self.path, cause, "Save all as grey or all as RGB, or name three --modalities.")
         values = values if values.shape[-1] >= self.channels else values.repeat(self.channels, axis=-1)
-        return [np.ascontiguousarray(values[..., index]) for index in range(self.channels)]
+        return [np.ascontiguousarray(values[..., index]) for index in take]
 
     def read_label(self) -> Array:
         pixels = self._pixels

@@ -13,7 +13,8 @@ import numpy as np
 from voxelbeam import storage
 from voxelbeam.errors import BadFile, some
 from voxelbeam.transforms.formats.raster.colours import as_stored, palette_from
-from voxelbeam.transforms.formats.raster.pixels import Pixels, claims_too_much
+from voxelbeam.transforms.formats.raster.pixels import Pixels
+from voxelbeam.transforms.formats.scan import claims_too_much
 from voxelbeam.transforms.formats.writer import RestoredLabel
 from voxelbeam.transforms.voxels.arrays import Array
 
@@ -118,18 +119,18 @@ def _parts(tiff: Any, path: str) -> list[Any]:
 
 def _check_stored(parts: list[Any], sides: tuple[int, ...], file: storage.Entry) -> None:
     """tifffile would fill with zeros whatever the file lacks."""
-    keyframe = parts[0].keyframe
+    keyframe, claim = parts[0].keyframe, f"the shape {sides[1:]}"
     ratio = 1 if keyframe.compression == _UNCOMPRESSED else _MOST_RATIO
     values = max(prod(sides), prod(keyframe.chunks))
     if not prod(sides) or values * np.max(keyframe.bitspersample) > 8 * file.size * ratio:
-        raise claims_too_much(file.path, sides[1:], file.size)
+        raise claims_too_much(file, claim)
     for page in (page for part in parts for page in part):
         if page is None:
             raise BadFile(file.path, "Some of its pages are in other files.", "Save the stack as one file.")
         pieces = list(zip(page.dataoffsets, page.databytecounts, strict=True))
         is_whole = all(offset and 0 < size <= file.size - offset for offset, size in pieces)
         if not is_whole or len(pieces) < prod(keyframe.chunked):
-            raise claims_too_much(file.path, sides[1:], file.size)
+            raise claims_too_much(file, claim)
 
 
 def _palette(colormap: Any) -> Array:
@@ -175,6 +176,4 @@ def encode_tiff(label: RestoredLabel) -> bytes:
             compression="zlib",
             maxworkers=1,
         )
-    data = encoded.getvalue()
-    rest = data[start + _MARK_BYTES :]
-    return data[:start] + label.mark(rest).ljust(_MARK_BYTES, b"\0") + rest
+    return label.marked(encoded.getvalue(), _MARK_BYTES, start)
