@@ -45,10 +45,8 @@ def account(listing: Listing, layout: str, collection: Collection) -> Collection
     of_slices = folders_of_slices(sorted(pictures), collection.cases)
     for path, reason, extra in unused:
         if path in pictures and posixpath.dirname(path) in of_slices:
-            reason, extra = (
-                "pictures, one for each slice of a series",
-                True,
-            )  # They have a warning of their own.
+            # They have a warning of their own.
+            reason, extra = "pictures, one for each slice of a series", True
         paths[extra, reason].append(os.fsencode(path).decode(errors="backslashreplace"))
     accounts = tuple(
         LeftOut(reason=reason, count=len(own), paths=tuple(own), extra=extra)

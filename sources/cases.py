@@ -9,7 +9,7 @@ from typing import NamedTuple
 from voxelbeam.errors import Fault, some
 from voxelbeam.recipe import Recipe
 from voxelbeam.sources.collection import Collection
-from voxelbeam.sources.labels import doubted_absence, missing_label, wants_labels
+from voxelbeam.sources.labels import missing_label, wants_labels
 from voxelbeam.sources.listing import ScanFile
 from voxelbeam.sources.names import folded
 from voxelbeam.transforms.case import Case, Source
@@ -37,7 +37,7 @@ class Missing(NamedTuple):
     cause: str
     remedy: str = "Add it."
     is_in_doubt: bool = False
-    """Whether there may well be one, as under a misspelt name or path. Then no option stands in for it."""
+    """Whether the layout sees that there may well be one, as at a misspelt path. Then no option stands in for it."""
 
     @property
     def fault(self) -> Fault:
@@ -99,7 +99,11 @@ def _case(files: CaseFiles, channels: int, recipe: Recipe, left_out: dict[str, s
         labels = _labels(wanted, left_out, files.suffix, faults)
     elif place := wanted.place or (images[0].file.path if images else ""):
         no_label = missing_label(place, wanted.cause, wanted.remedy)
-        faults += doubted_absence(replace(wanted.fault, file=place), recipe) if wanted.is_in_doubt else ()
+        if wanted.is_in_doubt and recipe.unlabelled == "background":
+            remedy = (
+                f"{wanted.remedy} While it may have a label, --unlabelled background does not apply to it."
+            )
+            faults.append(Fault(place, wanted.cause, remedy))
 
     is_one_file_for_all = channels > 1 and [image.channels for image in images] == [1]
     if is_one_file_for_all and not (faults or missing):

@@ -49,11 +49,11 @@ class Collection:
     kind: Literal["volumes", "images"] = "volumes"
     normalize: Method = "global"
     """What `--normalize auto` means for a channel that is not CT."""
+    methods: tuple[Method | None, ...] = ()
+    """What it means for each channel, where the source says."""
     crop: str = "auto"
     fill: tuple[float, ...] = ()
     """Each channel's value for nothing, where that is not 0."""
-    methods: tuple[Method | None, ...] = ()
-    """What it means for each channel, where the source says."""
     modalities: tuple[frozenset[str], ...] = ()
     """The DICOM Modalities that each channel holds, where headers have told."""
     ignore_label: int | None = None
@@ -97,12 +97,12 @@ class Collection:
 
 
 class Layout(Protocol):
-    """A module of this package."""
+    """A module of `layouts/`."""
 
     LOOKS_FOR: str
 
-    def recognise(self, listing: Listing, recipe: Recipe) -> Sign | str | None:
-        """What shows this layout in `listing`, if anything does. A bare path is a clear sign."""
+    def recognise(self, listing: Listing, recipe: Recipe) -> Sign | None:
+        """What shows this layout in `listing`, if anything does."""
 
     def collect(self, listing: Listing, recipe: Recipe) -> Collection:
         """The cases in `listing`. Whatever they do not use is accounted for by the caller."""

@@ -1,4 +1,8 @@
-"""A case lacks a label or a channel only if no stray file may be that. Otherwise a slip in a name would be taught."""
+"""A case lacks a label or a channel only if no stray file may be that. Otherwise a slip in a name would be taught.
+
+A layout marks as `Missing.is_in_doubt` what only it can see, such as a listed path that leads nowhere. This looks at
+the files that are left once all cases are known, whatever the layout.
+"""
 
 import re
 from collections import defaultdict

@@ -3,7 +3,6 @@
 import os
 import posixpath
 import re
-import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -17,9 +16,9 @@ from voxelbeam.sources.cases import CaseFiles, Missing, Role, make_cases
 from voxelbeam.sources.collection import Collection
 from voxelbeam.sources.colours import with_colours, without_colours
 from voxelbeam.sources.frames import with_frames
-from voxelbeam.sources.layouts.table import scan_at
 from voxelbeam.sources.listing import Listing, ScanFile
-from voxelbeam.sources.names import CHANNEL_FILE, folded
+from voxelbeam.sources.names import CHANNEL_FILE, composed, folded
+from voxelbeam.sources.written_paths import scan_at
 from voxelbeam.transforms.formats import FORMATS
 from voxelbeam.transforms.formats.in_memory import ArraySource
 
@@ -153,4 +152,4 @@ def _case_id(scans: Sequence[ScanFile]) -> str:
     if any(stem != shared for stem in stems):  # Up to a whole word: t1 and t2 share none.
         shared = shared[: max(*map(shared.rfind, "_-. "), 0)]
     folder = posixpath.basename(storage.common_folder(f"{scan.folder}/" for scan in scans))
-    return unicodedata.normalize("NFC", shared or folder or "scan")
+    return composed(shared or folder or "scan")

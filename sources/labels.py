@@ -60,12 +60,6 @@ def missing_label(place: str, cause: str, remedy: str = "Add it.") -> Fault:
     return Fault(place, cause, f"{remedy} {ways}")
 
 
-def doubted_absence(fault: Fault, recipe: Recipe) -> tuple[Fault, ...]:
-    """The faults of a case whose label may well exist. It must not be taught as having no finding."""
-    remedy = f"{fault.remedy} While it may have a label, --unlabelled background does not apply to it."
-    return (replace(fault, remedy=remedy),) if recipe.unlabelled == "background" else ()
-
-
 def split_if_unlabelled(case: Case, recipe: Recipe) -> str:
     """The split that the lack of a label puts a case in, if any."""
     return "test" if case.no_label and recipe.unlabelled == "test" else ""

@@ -6,7 +6,7 @@ import posixpath
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from operator import attrgetter
@@ -16,15 +16,16 @@ from voxelbeam import storage
 from voxelbeam.errors import BadFile, DataError, Fault
 from voxelbeam.manifest import MANIFEST, Manifest
 from voxelbeam.sources.file_map import FileMap, map_here
-from voxelbeam.storage import Entry, common_folder
+from voxelbeam.storage import Entry
 from voxelbeam.transforms.case import Source
 from voxelbeam.transforms.formats import FORMATS, names_structures, split_suffix
+from voxelbeam.transforms.formats.dicom.elements import begins_as_dicom
 from voxelbeam.transforms.formats.scan import FindFile
 
 T = TypeVar("T")
 _HIDDEN = re.compile(r"\..*|__MACOSX|Thumbs\.db|desktop\.ini|~\$.*|data-[0-9a-f]{16}", re.DOTALL)
 _MOST_DATASETS = 64
-_MOST_LISTINGS = 32
+_MAGIC_BYTES = 132
 PICTURES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp")
 
 
@@ -218,6 +219,11 @@ def is_picture(name: str) -> bool:
     return name.lower().endswith(PICTURES)
 
 
+def is_dicom(file: Entry) -> bool:
+    """Whether a file's first bytes are DICOM's."""
+    return file.size > 0 and begins_as_dicom(storage.read_range(file, 0, _MAGIC_BYTES))
+
+
 def series_at(folder: str, files: Sequence[Entry]) -> ScanFile:
     """The DICOM `files` of `folder` as one scan, named as the folder is."""
     above, name = posixpath.split(folder)
@@ -231,50 +237,6 @@ def locate(written: str, beside: str) -> str:
         path = storage.join(posixpath.dirname(beside), path)
     scheme = "gs://" if storage.is_remote(path) else ""
     return scheme + posixpath.normpath(path.removeprefix(scheme))
-
-
-def finder(paths: Iterable[str]) -> FindFile:
-    """Finds `paths` and the files beside them. A bucket is asked by a few listings, and not once for each."""
-    buckets = defaultdict(list)
-    for path in paths:
-        if storage.is_remote(path) and "\0" not in path:
-            buckets[path.split("/")[2]].append(path)
-    folders = [folder for group in buckets.values() for folder in _folders_to_list(group)]
-    listed = {entry.path: entry for folder in folders for entry in storage.walk(folder)}
-    starts = tuple(folder + "/" for folder in folders)
-    return lambda path: listed.get(path) if path.startswith(starts) or "\0" in path else storage.stat(path)
-
-
-def _folders_to_list(paths: Sequence[str]) -> list[str]:
-    """Where the paths part into a few folders, those: the rest of their bucket may be vast."""
-    common = common_folder(paths)
-    branches = defaultdict(list)
-    for path in paths:
-        branches[path.removeprefix(common + "/").partition("/")[0]].append(path)
-    folders = [folder for own in branches.values() if (folder := common_folder(own)) != common]
-    return folders if folders and len(branches) <= _MOST_LISTINGS else [common]
-
-
-def look_up(paths: Iterable[str]) -> dict[str, Entry]:
-    """Those of the files at `paths` that exist."""
-    wanted = set(paths)
-    return {entry.path: entry for entry in map(finder(wanted), wanted) if entry}
-
-
-def look_up_scans(paths: Iterable[str], listed_in: str) -> dict[str, ScanFile]:
-    """The scans at those of `paths`, which the file `listed_in` gives, that exist: under each of their files."""
-    wanted = {path for path in paths if is_scan(path, pictures=True)}
-    find = finder(wanted)
-    halves = {other for path in wanted if (other := _header_of(path))}
-    entries = [entry for entry in map(find, sorted(wanted | halves)) if entry]
-    scans = scans_among(entries, find, posixpath.dirname(listed_in))
-    return {file.path: scan for scan in scans for file in scan.source.files}
-
-
-def _header_of(path: str) -> str | None:
-    """Either half of an Analyze pair may be named."""
-    match = re.fullmatch(r"(.*\.)(img|IMG)(\.gz|\.GZ)?", path, re.DOTALL)
-    return match and match[1] + ("hdr" if match[2] == "img" else "HDR") + (match[3] or "")
 
 
 def _root(source: object) -> str:

@@ -2,19 +2,18 @@
 
 import posixpath
 import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
-from itertools import chain
+from functools import cache, cached_property
 from typing import NamedTuple
 
 from voxelbeam import storage
 from voxelbeam.errors import BadFile, DataError, Fault, UsageError, nearest, some
 from voxelbeam.manifest import Notice, notice
 from voxelbeam.recipe import Recipe
-from voxelbeam.sources.listing import locate
+from voxelbeam.sources.listing import is_scan, locate
+from voxelbeam.sources.names import composed
 from voxelbeam.sources.tables import Table, is_blank, read_table, wanted_columns
 from voxelbeam.threads import HEADERS_AT_ONCE, in_order
 from voxelbeam.transforms.case import Case, Source
@@ -48,11 +47,23 @@ class Column:
         return {index: cell for index, cell in self.cells.items() if not is_blank(cell.text)}
 
 
+def faults_in(columns: Iterable[Column]) -> dict[int, list[Fault]]:
+    """By the places of the cases that have any."""
+    faults = defaultdict(list)
+    for column in columns:
+        for index, fault in column.faults.items():
+            faults[index].append(fault)
+    return dict(faults)
+
+
 class _Join(NamedTuple):
     """The column that names the cases, and each of its names with the cases that it stands for."""
 
     key: str
     case_ids: dict[str, list[str]]
+
+    def cases_of(self, row: Mapping[str, str]) -> list[str]:
+        return self.case_ids.get(composed(row[self.key]), [])
 
 
 class Metadata:
@@ -73,8 +84,8 @@ class Metadata:
         for table in tables:
             join, heading = self._join(table, cases), _column_of(table, name) or ""
             for line, row in table.rows:
-                key, cell = _composed(row[join.key]), Cell(_composed(row[heading]), table.path, line)
-                for index in (places[own] for own in join.case_ids.get(key, ()) if own in places):
+                key, cell = composed(row[join.key]), Cell(composed(row[heading]), table.path, line)
+                for index in (places[own] for own in join.cases_of(row) if own in places):
                     first = column.cells.setdefault(index, cell)
                     if first.text != cell.text:
                         cause = f"Its {name} is {first.text!r} here, and {cell.text!r} at {cell.place}."
@@ -87,7 +98,7 @@ class Metadata:
         for table in self._given:
             join = self._join(table, cases)
             used = {join.key, *(_column_of(table, name) for name in self._wanted)}
-            if unused := [heading for name, heading in table.headings.items() if name not in used]:
+            if unused := table.headings_but(used):
                 message = f"Some columns of {table.path} are unused: {some(unused, len(unused))}."
                 yield notice("unused_metadata", f"{message} --targets names those to store.")
             if "subject" in table.columns and (apart := _apart_from_their_subject(table, join, cases)):
@@ -145,16 +156,17 @@ def _column_of(table: Table, name: str) -> str | None:
     )
 
 
-def _composed(text: str) -> str:
-    return unicodedata.normalize("NFC", text)
-
-
 def _best_join(table: Table, cases: Sequence[Case], wanted: Sequence[str]) -> _Join:
     """The first under which no case has two values, since a table of patients' scans repeats the patient."""
-    cells = {column: {_composed(row[column]) for _, row in table.rows} - {""} for column in table.columns}
-    by_file = _joins_by_file(table, cells, cases)
-    every = chain(_joins_by_name(table, cells, cases), by_file, _joins_by_uid(cells, cases))
-    joins = (join for join in every if join.case_ids)
+    cells = {column: {composed(row[column]) for _, row in table.rows} - {""} for column in table.columns}
+    by_file = cache(lambda: _joins_by_file(table, cells, cases))
+
+    def cheapest_first() -> Iterator[_Join]:
+        yield from _joins_by_name(table, cells, cases)
+        yield from by_file()
+        yield from _joins_by_uid(cells, cases)
+
+    joins = (join for join in cheapest_first() if join.case_ids)
     first = next(joins, None)
     if first is None:
         theirs = some((row[table.key or table.columns[0]] for _, row in table.rows), 3) or "no rows"
@@ -166,8 +178,9 @@ def _best_join(table: Table, cases: Sequence[Case], wanted: Sequence[str]) -> _J
         )
     finer = (join for join in joins if _agrees(table, join, wanted) and _covers(join, first))
     best = first if _agrees(table, first, wanted) else next(finer, first)
-    for other in by_file:
-        _check_alike(table, best, other)
+    if any(is_scan(cell, pictures=True) for column in cells.keys() - {best.key} for cell in cells[column]):
+        for other in by_file():
+            _check_alike(table, best, other)
     return best
 
 
@@ -210,16 +223,15 @@ def _joins_by_file(table: Table, cells: Mapping[str, set[str]], cases: Sequence[
 def _paths_of(image: Source) -> Iterator[str]:
     """Each of its files, with and without a suffix, and the folder of a series."""
     for file in image.files:
-        folder, name = posixpath.split(path := _composed(file.path))
+        folder, name = posixpath.split(path := composed(file.path))
         yield path
         if found := split_suffix(name, pictures=True):
             yield posixpath.join(folder, found[0])
     if image.others:
-        yield _composed(storage.common_folder(file.path for file in image.files))
+        yield composed(storage.common_folder(file.path for file in image.files))
 
 
 def _joins_by_uid(cells: Mapping[str, set[str]], cases: Sequence[Case]) -> Iterator[_Join]:
-    """The headers are read only once this is asked for."""
     if columns := [column for column, own in cells.items() if any(map(_UID.fullmatch, own))]:
         case_ids = _by_uid(cases)
         joins = (_Join(one, {uid: case_ids[uid] for uid in cells[one] & case_ids.keys()}) for one in columns)
@@ -229,9 +241,8 @@ def _joins_by_uid(cells: Mapping[str, set[str]], cases: Sequence[Case]) -> Itera
 def _check_alike(table: Table, join: _Join, by_file: _Join) -> None:
     """A column of files' names shows where the one that is joined by only numbers the rows."""
     for line, row in table.rows if by_file.case_ids and by_file.key != join.key else ():
-        name, file = _composed(row[join.key]), _composed(row[by_file.key])
-        own, theirs = join.case_ids.get(name), by_file.case_ids.get(file)
-        if own and theirs and split_suffix(file, pictures=True) and set(own).isdisjoint(theirs):
+        own, theirs = join.cases_of(row), by_file.cases_of(row)
+        if own and theirs and is_scan(row[by_file.key], pictures=True) and set(own).isdisjoint(theirs):
             headings = table.headings[join.key], table.headings[by_file.key]
             cause = f"In line {line}, {headings[0]} names the case {own[0]}, and {headings[1]} the case {theirs[0]}."
             raise BadFile(table.path, cause, "Remove the column that does not name the row's case.")
@@ -270,8 +281,8 @@ def _agrees(table: Table, join: _Join, columns: Sequence[str]) -> bool:
     """Whether all rows of each case say the same."""
     values: dict[str, list[str]] = {}
     for _, row in table.rows:
-        own = [_composed(row[column]) for column in columns]
-        if any(values.setdefault(one, own) != own for one in join.case_ids.get(_composed(row[join.key]), ())):
+        own = [composed(row[column]) for column in columns]
+        if any(values.setdefault(one, own) != own for one in join.cases_of(row)):
             return False
     return True
 
@@ -281,7 +292,5 @@ def _apart_from_their_subject(table: Table, join: _Join, cases: Sequence[Case]) 
     patients: dict[str, set[str]] = defaultdict(set)
     for _, row in table.rows:
         if not is_blank(row["subject"]):
-            patients[row["subject"]].update(
-                filter(splits.get, join.case_ids.get(_composed(row[join.key]), ()))
-            )
+            patients[row["subject"]].update(filter(splits.get, join.cases_of(row)))
     return sorted(one for own in patients.values() if len({splits[one] for one in own}) > 1 for one in own)

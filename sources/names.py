@@ -10,21 +10,42 @@ from voxelbeam.errors import some
 from voxelbeam.manifest import Notice, notice
 from voxelbeam.recipe import Recipe
 from voxelbeam.sources.listing import Listing
-from voxelbeam.sources.split_files import split_named
 from voxelbeam.storage import common_folder
 from voxelbeam.transforms.case import Case
 
 LABEL_WORD = r"(?:gt|seg|segmentation|mask|label|annotation|ground[-_ ]?truth)s?"
 CHANNEL_FILE = re.compile(r"(.+)_(\d{4})", re.DOTALL)
 """nnU-Net's name for one channel of a case."""
+SPLIT_WORDS = {
+    **dict.fromkeys(["train", "training", "tr"], "train"),
+    **dict.fromkeys(["validation", "valid", "val"], "validation"),
+    **dict.fromkeys(["test", "testing", "ts"], "test"),
+}
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _DATA = re.compile(r"[-_ ]?(data|(data[-_ ]?)?sets?)$", re.IGNORECASE)
 _OF_LABELS = re.compile(rf"\b{LABEL_WORD}\b", re.IGNORECASE)
 
 
+def composed(name: str) -> str:
+    """macOS spells accents in two code points, and other systems in one."""
+    return unicodedata.normalize("NFC", name)
+
+
 def folded(name: str) -> str:
     """`name` as it compares: without letter case, and with its accents composed."""
-    return unicodedata.normalize("NFC", name).lower()
+    return composed(name).lower()
+
+
+def words_of(stem: str) -> list[str]:
+    return re.split(r"[-_. ]", stem)
+
+
+def is_label_word(word: str) -> bool:
+    return bool(re.fullmatch(LABEL_WORD, word, re.IGNORECASE))
+
+
+def unnamed_channels(count: int) -> tuple[str, ...]:
+    return ("image",) if count == 1 else tuple(f"channel{number}" for number in range(count))
 
 
 def without_seq(stem: str) -> str:
@@ -46,6 +67,14 @@ def distinct_names(places: Sequence[tuple[str, str]]) -> list[str]:
 def folders_to(listing: Listing, folder: str) -> list[str]:
     """The names on the way down to `folder`. A lone source's own name is not one, as it parts no cases."""
     return folder.split("/")[listing.root_of(folder).count("/") + (len(listing.roots) == 1) :]
+
+
+def fold_names(folds: int | None) -> list[str]:
+    return [f"fold{fold}" for fold in range(folds or 0)]
+
+
+def split_named(word: str) -> str | None:
+    return SPLIT_WORDS.get(word.strip().lower())
 
 
 def split_of(name: str) -> str | None:

@@ -7,9 +7,10 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 
 from voxelbeam.errors import plural, some
+from voxelbeam.manifest import MANIFEST
 from voxelbeam.sources.accounting import is_archive, is_litter
 from voxelbeam.sources.listing import Listing, is_picture, is_scan
-from voxelbeam.sources.names import LABEL_WORD, folders_to, suggests_labels
+from voxelbeam.sources.names import folders_to, is_label_word, suggests_labels, words_of
 from voxelbeam.storage import Entry
 
 
@@ -34,7 +35,7 @@ def _remedies(listing: Listing) -> Iterator[str]:
         yield f"Archives are not read. Unpack {some(archives, 3)}, and give the folder."
     if workbooks := [posixpath.basename(entry.path) for entry in listing.ending(".xls", ".ods", ".numbers")]:
         yield f"If {workbooks[0]} lists the cases, save it as .xlsx or CSV."
-    if listing.ending("/manifest.json") and not listing.volumes:
+    if listing.ending("/" + MANIFEST) and not listing.volumes:
         yield "If this is a built dataset, give the scans that it was built from."
     if listing.volumes:
         yield from _likely_flags(listing)
@@ -57,8 +58,8 @@ def _likely_flags(listing: Listing) -> Iterator[str]:
     """From the words that the most files' names end in, and from any folder of labels."""
     of_labels = {f for f in listing.by_folder if suggests_labels("".join(folders_to(listing, f)[-1:]))}
     scans = [volume for volume in listing.volumes if volume.folder not in of_labels]
-    ends = Counter(re.split(r"[-_. ]", volume.stem)[-1].lower() for volume in scans)
-    labels = [word for word, _ in ends.most_common() if re.fullmatch(LABEL_WORD, word)]
+    ends = Counter(words_of(volume.stem)[-1].lower() for volume in scans)
+    labels = [word for word, _ in ends.most_common() if is_label_word(word)]
     least = max(ends.values(), default=0) // 2
     channels = sorted(w for w, count in ends.items() if count > least and w[:1].isalpha() and w not in labels)
     folders = sorted({posixpath.basename(v.folder) for v in listing.volumes if v.folder in of_labels})

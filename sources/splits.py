@@ -12,8 +12,16 @@ from voxelbeam.manifest import CaseRow, Notice, Unlabelled, notice
 from voxelbeam.recipe import Recipe
 from voxelbeam.sources.labels import DroppedCase, label_faults, settle_unlabelled, split_if_unlabelled
 from voxelbeam.sources.metadata import Metadata
+from voxelbeam.sources.names import fold_names
 from voxelbeam.sources.split_files import read_splits
-from voxelbeam.sources.strata import Stratum, held_out, share_folds, share_validation, small_strata, strata_of
+from voxelbeam.sources.strata import (
+    Stratum,
+    held_out,
+    share_folds,
+    share_validation,
+    small_strata,
+    with_strata,
+)
 from voxelbeam.transforms.case import Case, split_order
 
 Cutoffs = tuple[tuple[str, str], ...]
@@ -61,9 +69,9 @@ class Assignment:
 def assign_splits(
     cases: Sequence[Case],
     recipe: Recipe,
-    earlier: EarlierSplits | None = None,
-    asked: Recipe | None = None,
-    metadata: Metadata | None = None,
+    earlier: EarlierSplits | None,
+    asked: Recipe,
+    metadata: Metadata,
 ) -> Assignment:
     """`asked` is the recipe without its defaults: only a validation split that was asked for is missed."""
     notices: list[Notice] = []
@@ -91,8 +99,9 @@ def assign_splits(
             raise UsageError(
                 "The source gives the splits, which leaves --stratify no choice. Leave it out, or give --folds."
             )
-    if recipe.stratify and metadata:
-        cases = _with_strata(cases, given, held, metadata, notices)
+    if recipe.stratify:
+        counts = [case.unlabelled != "train" and "test" not in given[case.subject] for case in cases]
+        cases = with_strata(cases, counts, metadata, held.strata, notices)
     given |= _chosen(free, cases, cutoffs, recipe, held, notices)
 
     if moved := [c.case_id for c in cases if not c.split and c.labels and given[c.subject] == {"test"}]:
@@ -106,10 +115,9 @@ def assign_splits(
         else:
             settled.append(case)
     splits = {**held.subjects, **{case.subject: case.split for case in settled}}
-    wanted = {*listed.values(), *(f"fold{fold}" for fold in range(recipe.folds or 0))}
-    wanted |= (
-        {"validation"} if asked and (asked.validation or (asked.stratify and not recipe.folds)) else set()
-    )
+    wanted = {*listed.values(), *fold_names(recipe.folds)}
+    if asked.validation or (asked.stratify and not recipe.folds):
+        wanted.add("validation")
     if empty := sorted(wanted - {*splits.values(), *(case.split for case in settled)}, key=split_order):
         reasons = (
             f"The split {split} is empty: {_why_empty(split, settled, free, listed, recipe, bool(earlier))}"
@@ -127,22 +135,6 @@ def _given_to_subjects(cases: Sequence[Case], held: EarlierSplits) -> dict[str, 
     for subject in given.keys() - {case.subject for case in cases if case.unlabelled != "train"}:
         given[subject] = given[subject] or {"train"}
     return given
-
-
-def _with_strata(
-    cases: Sequence[Case],
-    given: Mapping[str, set[str]],
-    held: EarlierSplits,
-    metadata: Metadata,
-    notices: list[Notice],
-) -> list[Case]:
-    """Test cases need no values, and a subject that the dataset holds keeps its stratum."""
-    counts = [case.unlabelled != "train" and "test" not in given[case.subject] for case in cases]
-    strata, faults = strata_of(cases, counts, metadata, held.strata, notices)
-    return [
-        replace(case, stratum=strata.get(case.subject, ()), faults=(*case.faults, *faults.get(place, ())))
-        for place, case in enumerate(cases)
-    ]
 
 
 def _chosen(
@@ -298,7 +290,7 @@ def _cutoffs(hashes: Sequence[str], recipe: Recipe, has_validation: bool) -> Cut
                 f"--folds {recipe.folds} needs as many subjects, and there are {count}. Lower it."
             )
         ends = [hashes[count * (fold + 1) // recipe.folds - 1] for fold in range(recipe.folds - 1)]
-        return tuple((end, f"fold{fold}") for fold, end in enumerate([*ends, _LAST_HASH]))
+        return tuple(zip([*ends, _LAST_HASH], fold_names(recipe.folds), strict=True))
     wanted = held_out(count, _share(recipe))
     if not wanted or has_validation or recipe.splits:
         return ((_LAST_HASH, "train"),)

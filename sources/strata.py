@@ -4,12 +4,14 @@ import itertools
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from fractions import Fraction
 
-from voxelbeam.errors import Fault, UsageError, plural, some
+from voxelbeam.errors import UsageError, plural, some
 from voxelbeam.manifest import Notice, notice
 from voxelbeam.recipe import Recipe
-from voxelbeam.sources.metadata import Column, Metadata
+from voxelbeam.sources.metadata import Column, Metadata, faults_in
+from voxelbeam.sources.names import fold_names
 from voxelbeam.sources.targets import read_target, word_notices
 from voxelbeam.targets import CODES, are_codes, value_text, values_in
 from voxelbeam.transforms.case import Case
@@ -20,14 +22,14 @@ Placed = Sequence[tuple[Stratum, str]]
 """The stratum and the split of each subject that has its place."""
 
 
-def strata_of(
+def with_strata(
     cases: Sequence[Case],
     counts: Sequence[bool],
     metadata: Metadata,
     held: Mapping[str, Stratum],
     notices: list[Notice],
-) -> tuple[dict[str, Stratum], dict[int, list[Fault]]]:
-    """Each subject's stratum, and the faults of the cases' cells by their places. Warnings are added to `notices`.
+) -> list[Case]:
+    """`cases` with their subjects' strata and the faults of their cells. Warnings are added to `notices`.
 
     Of the cases, only those count that `counts` marks. A subject with several combinations of values counts as the
     one that the fewest subjects have, since that is the hardest to share out. Those that are `held` keep theirs.
@@ -59,11 +61,11 @@ def strata_of(
             f"Some subjects' cases differ in {some(names)}. Each subject counts as its rarest combination."
         )
         notices.append(notice("strata_mixed", message, several))
-    faults = defaultdict(list)
-    for column in columns:
-        for index, fault in column.faults.items():
-            faults[index].append(fault)
-    return strata | dict(held), faults
+    strata, faults = strata | dict(held), faults_in(columns)
+    return [
+        replace(case, stratum=strata.get(case.subject, ()), faults=(*case.faults, *faults.get(index, ())))
+        for index, case in enumerate(cases)
+    ]
 
 
 def _categories(
@@ -94,7 +96,7 @@ def held_out(subjects: int, share: Fraction) -> int:
 
 def share_folds(in_turn: Mapping[str, Stratum], placed: Placed, folds: int) -> dict[str, str]:
     """Each subject joins the fold that has the fewest of its stratum, and then the fewest in all."""
-    names = [f"fold{fold}" for fold in range(folds)]
+    names = fold_names(folds)
     counts, sizes = Counter(placed), Counter(split for _, split in placed)
     chosen = {}
     for subject, stratum in sorted(in_turn.items(), key=lambda pair: pair[1]):
@@ -135,7 +137,7 @@ def small_strata(placed: Iterable[tuple[Stratum, str]], recipe: Recipe) -> Itera
     splits = defaultdict(list)
     for stratum, split in placed:
         splits[stratum].append(split)
-    wanted = {f"fold{fold}" for fold in range(recipe.folds)} if recipe.folds else {"train", "validation"}
+    wanted = set(fold_names(recipe.folds) or ("train", "validation"))
     small = sorted((len(own), stratum) for stratum, own in splits.items() if wanted - set(own))
     if not small:
         return

@@ -1,7 +1,7 @@
 """Tables with a row for each case or subject, and the names that their columns go by."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Container
 from dataclasses import dataclass
 
 from voxelbeam.errors import BadFile
@@ -30,6 +30,10 @@ class Table:
     def key(self) -> str:
         """The column that names a row: the case, or else the subject. Empty if it has neither."""
         return next((name for name in ("case", "subject") if name in self.columns), "")
+
+    def headings_but(self, used: Container[str | None]) -> list[str]:
+        """Those of the other columns."""
+        return [heading for name, heading in self.headings.items() if name not in used]
 
 
 def read_table(

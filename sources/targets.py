@@ -10,7 +10,7 @@ from voxelbeam import schema
 from voxelbeam.errors import Fault, UsageError, some
 from voxelbeam.manifest import Notice, Target, TargetValue, notice
 from voxelbeam.recipe import Recipe
-from voxelbeam.sources.metadata import Column, Metadata
+from voxelbeam.sources.metadata import Column, Metadata, faults_in
 from voxelbeam.sources.tables import is_blank, wanted_columns
 from voxelbeam.transforms.case import Case
 
@@ -49,9 +49,8 @@ def attach_targets(cases: Sequence[Case], metadata: Metadata, inherited: Sequenc
     if not recipe.targets:
         return Targeted(list(cases), notices=tuple(metadata.notices(cases)))
     values: list[dict[str, TargetValue]] = [{} for _ in cases]
-    faults: dict[int, list[Fault]] = defaultdict(list)
     notices: list[Notice] = []
-    targets, without_row = [], set()
+    columns, targets, without_row = [], [], set()
     for name in recipe.targets:
         known = earlier.get(name.lower())
         column = metadata.column(
@@ -60,8 +59,7 @@ def attach_targets(cases: Sequence[Case], metadata: Metadata, inherited: Sequenc
         target, own = read_target(column, known)
         for index in range(len(cases)):
             values[index][target.name] = own.get(index, -1 if target.kind == "word" else None)
-        for index, fault in column.faults.items():
-            faults[index].append(fault)
+        columns.append(column)
         targets.append(target)
         notices += [] if known else word_notices(target)
         notices += _key_notices(target, recipe)
@@ -72,6 +70,7 @@ def attach_targets(cases: Sequence[Case], metadata: Metadata, inherited: Sequenc
     if without_row:
         message = "Some cases have no row in the table of the targets, so their values are missing."
         notices.append(notice("targets_unlisted", message, [cases[i].case_id for i in sorted(without_row)]))
+    faults = faults_in(columns)
     targeted = [
         replace(case, targets=values[index], faults=tuple(dict.fromkeys((*case.faults, *faults[index]))))
         if index in faults

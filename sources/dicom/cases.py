@@ -37,66 +37,40 @@ def cases_of(chosen: ChosenSeries, recipe: Recipe) -> Collection:
     unowned = [label for label in labels if label.fault and not catalogue.owners[label.id].ids]
     ruined = [*(item for item in catalogue.items if item.kind == "damaged"), *unowned]
     drafts += [Draft(item.id, item.subject, [[item]]) for item in ruined]
-    expects_labels = bool(labels or recipe.classes or recipe.truth)
     taken = {item.id: item for draft in drafts for item in (*draft.volumes, *draft.labels)}
     used = {file.path for item in taken.values() for file in item.files}
-    left_out = {path: reason for path, reason in catalogue.left_out.items() if path not in used}
-    extras = {
-        file.path: item.reason
-        for item in catalogue.on_request
-        for file in item.files
-        if file.path not in used and file.path not in left_out
-    }
-    for item in catalogue.items:
-        paths = [file.path for file in item.files if file.path not in used]
-        if item.kind == "label" and not wants_labels(recipe):
-            extras |= dict.fromkeys(paths, UNWANTED_LABELS)
-        elif paths:
-            left_out |= dict.fromkeys(paths, _why_left_out(item, chosen, recipe))
-    apart = [draft.case_id for draft in drafts if len({one.frame_of_reference for one in draft.volumes}) > 1]
-    message = (
-        "Some cases' channels have different frames of reference, so their positions may not correspond."
-    )
+    left_out, extras = _reasons(used, chosen, recipe)
     sound = [draft.by_channel for draft in drafts if draft.is_sound and draft.volumes[0].kind == "volume"]
     modalities = tuple(
         frozenset(one.modality for own in sound if (one := own[index])) for index in range(len(channels))
     )
     # CTs are normalised by their labelled voxels, whatever the channel is called, unless there are none.
     ct_method: Method = "ct" if any(draft.labels for draft in drafts) else "global"
-    notices = [notice("frames_of_reference", message, apart)] if apart else []
-    notices += [
+    notices = (
+        *_frames_of_reference(drafts),
         *of_drafts,
         *_mixed_modalities(channels, modalities, chosen),
         *_edited_cells(chosen),
         *label_notices(drafts, chosen),
         *_untaken_frames(taken, volumes),
-        *_untaken_rows(taken, chosen, recipe),
-    ]
+        *_untaken_rows(taken, {label.id for label in labels}, chosen),
+    )
+    tables = _added_columns(drafts, chosen)
+    unused_columns = _unused_columns(tables, chosen, recipe)
     spare = defaultdict(list)
     for item in catalogue.items:
         if item.kind == "label" and item.id not in taken and is_wanted(item, recipe):
             spare[item.subject].append(f"{item.title}, among the {_why_left_out(item, chosen, recipe)}")
-    tables = _added_columns(drafts, chosen)
-    wanted = wanted_columns(recipe)
-    if chosen.rows and not tables and wanted and not (recipe.metadata or recipe.fit_from):
-        raise UsageError(
-            f"{next(iter(chosen.rows.values())).table} has no added column {some(wanted)}. The index's own "
-            "columns are no targets: add one under a heading of your own, or give a table with --metadata."
-        )
-    unused: dict[str, list[str]] = defaultdict(list)
-    for table in tables:
-        unused[table.path] += [
-            heading for heading in table.headings.values() if heading.lower() not in wanted
-        ]
+    expects_labels = bool(labels or recipe.classes or recipe.truth)
     found = (_case_files(draft, chosen, expects_labels, spare[draft.subject], recipe) for draft in drafts)
     return Collection(
         list(map(_finished, make_cases(found, channels, recipe).cases, drafts)),
         channels,
         methods=tuple(ct_method if held == {"CT"} else None for held in modalities),
         modalities=modalities,
-        notices=tuple(notices),
+        notices=notices,
         tables=tuple(tables),
-        unused_columns=dict(unused),
+        unused_columns=unused_columns,
         read=tuple(sorted({*used, *catalogue.accounted} - left_out.keys())),
         left_out=left_out,
         extras=extras,
@@ -118,6 +92,33 @@ def _wanted_volumes(chosen: ChosenSeries, recipe: Recipe) -> list[Item]:
     ]
 
 
+def _reasons(used: set[str], chosen: ChosenSeries, recipe: Recipe) -> tuple[dict[str, str], dict[str, str]]:
+    """`Collection.left_out` and `Collection.extras`, for the files that are not `used`."""
+    catalogue = chosen.catalogue
+    left_out = {path: reason for path, reason in catalogue.left_out.items() if path not in used}
+    extras = {
+        file.path: item.reason
+        for item in catalogue.on_request
+        for file in item.files
+        if file.path not in used and file.path not in left_out
+    }
+    for item in catalogue.items:
+        paths = [file.path for file in item.files if file.path not in used]
+        if item.kind == "label" and not wants_labels(recipe):
+            extras |= dict.fromkeys(paths, UNWANTED_LABELS)
+        elif paths:
+            left_out |= dict.fromkeys(paths, _why_left_out(item, chosen, recipe))
+    return left_out, extras
+
+
+def _frames_of_reference(drafts: Sequence[Draft]) -> Iterator[Notice]:
+    if apart := [d.case_id for d in drafts if len({volume.frame_of_reference for volume in d.volumes}) > 1]:
+        message = (
+            "Some cases' channels have different frames of reference, so their positions may not correspond."
+        )
+        yield notice("frames_of_reference", message, apart)
+
+
 def _untaken_frames(taken: dict[str, Item], volumes: Sequence[Item]) -> Iterator[Notice]:
     """Other volumes are accounted for by their files. These have none of their own."""
     used = {item.files[0].path for item in taken.values()}
@@ -128,9 +129,8 @@ def _untaken_frames(taken: dict[str, Item], volumes: Sequence[Item]) -> Iterator
         )
 
 
-def _untaken_rows(taken: dict[str, Item], chosen: ChosenSeries, recipe: Recipe) -> Iterator[Notice]:
+def _untaken_rows(taken: dict[str, Item], labels: set[str], chosen: ChosenSeries) -> Iterator[Notice]:
     """What a user has filled in must not be passed over in silence, as a misspelt name would be."""
-    labels = {item.id for item in chosen.catalogue.items if item.kind == "label" and _is_truth(item, recipe)}
     places = [
         f"{row.place} ({row.channel or row.case})"
         for row in chosen.rows.values()
@@ -180,6 +180,20 @@ def _added_columns(drafts: Sequence[Draft], chosen: ChosenSeries) -> list[Table]
             table = tables.setdefault((row.table, column), empty)
             table.rows.extend((row.line, {"case": name, column: cell}) for name in case_ids[row.item] if cell)
     return list(tables.values())
+
+
+def _unused_columns(added: Sequence[Table], chosen: ChosenSeries, recipe: Recipe) -> dict[str, list[str]]:
+    """Raises `UsageError` where targets are wanted of an index that has no `added` columns."""
+    wanted = wanted_columns(recipe)
+    if chosen.rows and not added and wanted and not (recipe.metadata or recipe.fit_from):
+        raise UsageError(
+            f"{next(iter(chosen.rows.values())).table} has no added column {some(wanted)}. The index's own "
+            "columns are no targets: add one under a heading of your own, or give a table with --metadata."
+        )
+    unused: dict[str, list[str]] = defaultdict(list)
+    for table in added:
+        unused[table.path] += [name for name in table.headings.values() if name.lower() not in wanted]
+    return dict(unused)
 
 
 def _is_truth(label: Item, recipe: Recipe) -> bool:

@@ -8,13 +8,13 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from unicodedata import normalize
 
 from voxelbeam import storage
 from voxelbeam.errors import BadFile, some
 from voxelbeam.geometry import shape_text
 from voxelbeam.sources.dicom.catalogue import Catalogue, Owners
 from voxelbeam.sources.listing import locate
+from voxelbeam.sources.names import folded
 from voxelbeam.sources.tables import plain, read_table
 from voxelbeam.storage import common_folder
 from voxelbeam.text import as_cell
@@ -123,7 +123,7 @@ def _is_reformatted(cell: str, written: str) -> bool:
         number = float(cell.replace(",", "."))
         return math.isclose(number, float(written), rel_tol=1e-2 if "e" in cell.lower() else 0)
     # A narrower encoding has question marks for the letters that it lacks.
-    own, original = (re.sub(r"[^0-9a-z]", "", normalize("NFC", text).lower()) for text in (cell, written))
+    own, original = (re.sub(r"[^0-9a-z]", "", folded(text)) for text in (cell, written))
     return own == original
 
 

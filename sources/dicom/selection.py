@@ -8,7 +8,7 @@ from voxelbeam.errors import BadFile, DataError, nearest
 from voxelbeam.sources.dicom.catalogue import SERIES_READER, Catalogue, Owners, Volumes
 from voxelbeam.sources.dicom.index_table import Row, headers_beside, read_rows
 from voxelbeam.sources.listing import Listing
-from voxelbeam.sources.split_files import split_named
+from voxelbeam.sources.names import split_named
 from voxelbeam.storage import Entry
 from voxelbeam.transforms.formats.dicom.series import Item
 

@@ -1,6 +1,5 @@
-"""Layouts. A new one is a module with what `base.Layout` asks for, and a line in this table."""
+"""Layouts. A new one is a module with what `collection.Layout` asks for, and a line in this table."""
 
-import unicodedata
 from dataclasses import replace
 
 from voxelbeam import storage
@@ -23,7 +22,7 @@ from voxelbeam.sources.layouts import (
     tfrecord,
 )
 from voxelbeam.sources.listing import Listing
-from voxelbeam.sources.names import split_notices
+from voxelbeam.sources.names import composed, split_notices
 from voxelbeam.sources.no_cases import explain
 from voxelbeam.storage import check_utf8
 from voxelbeam.transforms.case import Case
@@ -57,34 +56,15 @@ def collect(listing: Listing, recipe: Recipe, earlier_layout: str | None = None)
         recipe = recipe.model_copy(update={"modalities": without_colours(recipe.modalities)})
     signs = _signs(listing, recipe, earlier_layout)
     if name := _chosen(signs, earlier_layout):
-        if (
-            name in ("brats", "folders")
-            and earlier_layout in ("brats", "folders")
-            and recipe.layout == "auto"
-        ):
-            name = earlier_layout  # New cases mean what the earlier ones did.
-            recipe = recipe.model_copy(update={"layout": name})
-        if earlier_layout == "dicom" != name and recipe.modalities:  # Its patterns were for descriptions.
-            channels = tuple(item.partition("=")[0].strip() for item in recipe.modalities)
-            recipe = recipe.model_copy(update={"modalities": channels})
+        name, recipe = _as_earlier(name, recipe, earlier_layout)
         collection = LAYOUTS[name].collect(listing, recipe)
         if collection.cases:
-            if name in _FROM_FOLDERS:
-                mixed = split_notices(listing, recipe, collection.cases)
-                collection = replace(collection, notices=(*collection.notices, *mixed))
-            unread = {
-                sign.path: f"lists of cases, which only --layout {other} reads"
-                for other, sign in signs.items()
-                if other != name and sign.fit == LayoutFit.LISTED
-            }
-            collection = account(listing, name, replace(collection, left_out=collection.left_out | unread))
-            collection = with_colours(replace(collection, cases=_each_once(collection.cases)), asked)
+            collection = _accounted(name, collection, signs, listing, recipe)
+            collection = with_colours(_each_once(collection), asked)
             if recipe.frames and name != "dicom":  # That has made its frames from their headers.
-                collection = with_frames(collection, listing, recipe)
-                collection = replace(collection, cases=_each_once(collection.cases))
+                collection = _each_once(with_frames(collection, listing, recipe))
             return name, collection
-    names = list(LAYOUTS) if recipe.layout == "auto" else [recipe.layout]
-    message = explain(listing, {name: LAYOUTS[name].LOOKS_FOR for name in names})
+    message = explain(listing, {name: layout.LOOKS_FOR for name, layout in _allowed(recipe).items()})
     if earlier_layout and recipe.truth:
         message += (
             f"\nLabels were looked for by --truth {recipe.truth}. The earlier dataset's --truth holds unless "
@@ -93,16 +73,20 @@ def collect(listing: Listing, recipe: Recipe, earlier_layout: str | None = None)
     raise DataError(message)
 
 
+def _allowed(recipe: Recipe) -> dict[str, Layout]:
+    return LAYOUTS if recipe.layout == "auto" else {recipe.layout: LAYOUTS[recipe.layout]}
+
+
 def _signs(listing: Listing, recipe: Recipe, earlier_layout: str | None) -> dict[str, Sign]:
-    if recipe.layout == "auto" and (index := next(filter(dicom.is_index, listing.roots), None)):
-        return {"dicom": Sign(index, LayoutFit.DECLARED)}
+    if recipe.layout == "auto" and (tables := dicom.index_tables(listing)):
+        return {"dicom": Sign(tables[0], LayoutFit.DECLARED)}
     signs: dict[str, Sign] = {}
-    for name in list(LAYOUTS) if recipe.layout == "auto" else [recipe.layout]:
+    for name, layout in _allowed(recipe).items():
         best = max((sign.fit for sign in signs.values()), default=0)
         if name != earlier_layout and best > _BEST_FIT.get(name, LayoutFit.DECLARED):
             continue
-        if sign := LAYOUTS[name].recognise(listing, recipe):
-            signs[name] = Sign(sign, _BEST_FIT.get(name, LayoutFit.CLEAR)) if isinstance(sign, str) else sign
+        if sign := layout.recognise(listing, recipe):
+            signs[name] = sign
     if "brats" in signs and "folders" in signs:  # They find the same cases.
         signs["brats"] = max(signs["brats"], signs.pop("folders"), key=lambda sign: sign.fit)
     return signs
@@ -121,20 +105,41 @@ def _chosen(signs: dict[str, Sign], earlier_layout: str | None) -> str | None:
     return next(iter(fitting), None)
 
 
-def _each_once(cases: list[Case]) -> list[Case]:
+def _as_earlier(name: str, recipe: Recipe, earlier_layout: str | None) -> tuple[str, Recipe]:
+    """The layout and the recipe under which new cases mean what the earlier dataset's did."""
+    if recipe.layout == "auto" and earlier_layout and {name, earlier_layout} <= {"brats", "folders"}:
+        return earlier_layout, recipe.model_copy(update={"layout": earlier_layout})
+    if earlier_layout == "dicom" != name and recipe.modalities:  # Its patterns were for descriptions.
+        channels = tuple(item.partition("=")[0].strip() for item in recipe.modalities)
+        return name, recipe.model_copy(update={"modalities": channels})
+    return name, recipe
+
+
+def _accounted(
+    name: str, collection: Collection, signs: dict[str, Sign], listing: Listing, recipe: Recipe
+) -> Collection:
+    mixed = split_notices(listing, recipe, collection.cases) if name in _FROM_FOLDERS else ()
+    unread = {
+        sign.path: f"lists of cases, which only --layout {other} reads"
+        for other, sign in signs.items()
+        if other != name and sign.fit == LayoutFit.LISTED
+    }
+    notices, left_out = (*collection.notices, *mixed), collection.left_out | unread
+    return account(listing, name, replace(collection, notices=notices, left_out=left_out))
+
+
+def _each_once(collection: Collection) -> Collection:
     unique: dict[str, Case] = {}
-    for case in cases:
+    for case in collection.cases:
         check_utf8([case.place, *(file.path for source in case.sources for file in source.files)])
         if not (case.case_id + case.subject).isascii():
-            # macOS spells accents in two code points, and other systems in one.
-            case_id, subject = (unicodedata.normalize("NFC", name) for name in (case.case_id, case.subject))
-            case = replace(case, case_id=case_id, subject=subject)
+            case = replace(case, case_id=composed(case.case_id), subject=composed(case.subject))
         first = unique.setdefault(case.case_id, case)
         if first is not case and _resolved_files(first) != _resolved_files(case):
             cause = f"This case name occurs twice: here, and at {case.place}."
             fault = Fault(first.place, cause, "Rename or remove one of them.")
             unique[case.case_id] = replace(first, faults=(*first.faults, fault))
-    return [unique[case_id] for case_id in sorted(unique)]
+    return replace(collection, cases=[unique[case_id] for case_id in sorted(unique)])
 
 
 def _resolved_files(case: Case) -> object:

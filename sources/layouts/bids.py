@@ -59,7 +59,8 @@ def collect(listing: Listing, recipe: Recipe) -> Collection:
         e.path: "files under sourcedata/" for e in listing.entries if e.path.startswith(originals)
     }
     extras |= dict.fromkeys((entry.path for entry in listing.ending(".bval", ".bvec", ".tsv.gz")), "sidecars")
-    tables = tuple(_tables(listing, tree)) if wanted_columns(recipe) else ()
+    wanted = wanted_columns(recipe)
+    tables = tuple(_tables(listing, tree)) if wanted else ()
     return replace(
         collection,
         classes=classes,
@@ -72,7 +73,7 @@ def collect(listing: Listing, recipe: Recipe) -> Collection:
         left_out=collection.left_out | study.left_out,
         extras=collection.extras | extras,
         tables=tables,
-        unused_columns={table.path: _unused_columns(table, recipe) for table in tables},
+        unused_columns={table.path: table.headings_but({table.key, *wanted}) for table in tables},
         corrections=tuple(study.corrections),
     )
 
@@ -93,7 +94,7 @@ class _Study:
         self.channels = recipe.modalities or _usual_channels(images)
         if beside and not (recipe.modalities and (derived or not wants_labels(recipe))):
             self.corrected("A mask or segmentation beside its image is now a label, and no channel.")
-        self._labels = Labels(derived, beside, images, recipe) if wants_labels(recipe) else None
+        self._labels = Labels(derived, beside, images, recipe)
         self._images: dict[str, list[File]] = defaultdict(list)
         for file in images:
             self._images[file.case_id].append(file)
@@ -143,33 +144,31 @@ class _Study:
         return [file for files in self._candidates[case_id] for file in files]
 
     def case_files(self) -> Iterator[CaseFiles]:
-        labels, by_case = self._labels, self._labels.by_case if self._labels else {}
+        labels = self._labels
         fitting: dict[str, list[Label]] = defaultdict(list)
-        for case_id, own in by_case.items():
-            if labels and case_id in self._candidates:
+        for case_id, own in labels.by_case.items():
+            if case_id in self._candidates:
                 chosen, siblings = self._chosen(case_id), self._images[case_id]
                 fitting[case_id] = [one for one in own if labels.fits_case(one, chosen, siblings)]
             else:
                 self.left_out |= {
                     one.file.scan.path: "labels of sessions or samples without images" for one in own
                 }
-        renamed = labels.structure_names(fitting.values()) if labels and labels.are_masks else {}
-        if renamed or (
-            labels and any(labels.needs_bare_name(one) for own in fitting.values() for one in own)
-        ):
+        renamed = labels.structure_names(fitting.values()) if labels.are_masks else {}
+        if renamed or any(labels.needs_bare_name(one) for own in fitting.values() for one in own):
             self.corrected("A label's name no longer holds its image's run or other entities.")
         for case_id, candidates in self._candidates.items():
             files, own = self._images[case_id], fitting[case_id]
-            others = [label for label in by_case.get(case_id, ()) if label not in own]
+            others = [label for label in labels.by_case.get(case_id, ()) if label not in own]
             (self.extras if own else self.left_out).update(
                 (one.file.scan.path, _OF_OTHER_IMAGES) for one in others
             )
             lost = {label.name for label in others} - {label.name for label in own}
-            if labels and lost and (labels.are_masks or not own):
+            if lost and (labels.are_masks or not own):
                 self.corrected("A label is no longer given to an image of another run, acquisition or space.")
             if any(file.is_ome for file in (*self._chosen(case_id), *(label.file for label in own))):
                 self.corrected("The .ome of .ome.tif is no longer part of a name.")
-            roles = list(self._label_roles(labels, own, case_id, renamed)) if labels else []
+            roles = list(self._label_roles(own, case_id, renamed))
             yield CaseFiles(
                 case_id,
                 [_image(name, found, files) for name, found in zip(self.channels, candidates, strict=True)],
@@ -178,10 +177,8 @@ class _Study:
                 spare=[file.scan for file in files],
             )
 
-    def _label_roles(
-        self, labels: Labels, own: Sequence[Label], case_id: str, renamed: dict[str, str]
-    ) -> Iterator[Role]:
-        groups = defaultdict(list)
+    def _label_roles(self, own: Sequence[Label], case_id: str, renamed: dict[str, str]) -> Iterator[Role]:
+        labels, groups = self._labels, defaultdict(list)
         for label in own:
             groups[renamed.get(label.name, label.name) if labels.are_masks else ""].append(label)
         chosen, siblings = self._chosen(case_id), self._images[case_id]
@@ -326,8 +323,3 @@ def _tables(listing: Listing, tree: Tree) -> Iterator[Table]:
     for entry in listing.ending("/participants.tsv"):
         if entry.path in paths and (table := read_table(entry.path, by_subject=True)):
             yield table
-
-
-def _unused_columns(table: Table, recipe: Recipe) -> list[str]:
-    used = {table.key, *wanted_columns(recipe)}
-    return [heading for name, heading in table.headings.items() if name not in used]

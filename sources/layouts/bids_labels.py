@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from voxelbeam.errors import UsageError, some
 from voxelbeam.recipe import Recipe
-from voxelbeam.sources.labels import named_truth
+from voxelbeam.sources.labels import named_truth, wants_labels
 from voxelbeam.sources.layouts.bids_files import File, entities_in, without_ome
 from voxelbeam.transforms.scan.structures import class_of
 
@@ -60,7 +60,8 @@ class Labels:
         self.are_masks = bool(recipe.classes) or any(sign in named_truth(recipe) for sign in ",*?")
         """Whether each is the mask of one structure."""
         self.by_case: dict[str, list[Label]] = defaultdict(list)
-        for label in self._chosen([list(map(self._label, files)) for files in (derived, beside)]):
+        groups = (derived, beside) if wants_labels(recipe) else ()
+        for label in self._chosen([list(map(self._label, files)) for files in groups]):
             self.by_case[label.file.case_id].append(label)
 
     def _label(self, file: File) -> Label:

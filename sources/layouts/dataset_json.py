@@ -9,6 +9,7 @@ from typing import Any
 from voxelbeam.errors import BadFile
 from voxelbeam.recipe import MAX_CLASS
 from voxelbeam.sources.listing import locate
+from voxelbeam.sources.names import unnamed_channels
 from voxelbeam.text import read_json
 
 _LISTS = {"training": "", "validation": "validation", "test": "test", "testing": "test"}
@@ -90,8 +91,7 @@ def _keys(value: Any) -> dict[str, Any]:
 
 def _channels(keys: dict[str, Any], listed: list[ListedCase], path: str) -> tuple[str, ...]:
     if listed and not keys.keys() & {"channel_names", "modality"}:  # As in MONAI's lists.
-        count = len(listed[0].images)
-        return ("image",) if count == 1 else tuple(f"channel{number}" for number in range(count))
+        return unnamed_channels(len(listed[0].images))
     try:
         named = keys.get("channel_names") or keys["modality"]
         named = [named] if isinstance(named, str) else named

@@ -13,8 +13,9 @@ from voxelbeam.sources.cases import CaseFiles, Missing, Role, as_label, make_cas
 from voxelbeam.sources.collection import Collection, LayoutFit, Sign
 from voxelbeam.sources.labels import idle_truth, named_truth, needs_label, wants_labels
 from voxelbeam.sources.layouts.dataset_json import DatasetJson, ListedCase, lists_cases, read_task
-from voxelbeam.sources.listing import Listing, ScanFile, look_up, look_up_scans
+from voxelbeam.sources.listing import Listing, ScanFile
 from voxelbeam.sources.names import CHANNEL_FILE, distinct_names
+from voxelbeam.sources.written_paths import look_up, look_up_scans
 from voxelbeam.transforms.case import Correction
 from voxelbeam.transforms.formats import split_suffix
 from voxelbeam.transforms.scan.settings import Classes

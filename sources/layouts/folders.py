@@ -13,7 +13,7 @@ from voxelbeam.sources.cases import CaseFiles, Missing, Role, as_label, as_masks
 from voxelbeam.sources.collection import Collection, LayoutFit, Sign
 from voxelbeam.sources.labels import named_truth, wants_labels
 from voxelbeam.sources.listing import Listing, ScanFile, ancestors, series_at
-from voxelbeam.sources.names import LABEL_WORD, folded, patient_notices, without_seq
+from voxelbeam.sources.names import folded, is_label_word, patient_notices, without_seq, words_of
 from voxelbeam.transforms.case import Case, Correction
 
 LOOKS_FOR = "a folder for each case, with files whose names end in the --modalities and the --truth"
@@ -21,7 +21,6 @@ NEWER_NAMES = {"flair": "t2f", "t1": "t1n", "t1ce": "t1c", "t2": "t2w"}
 """BraTS's modalities, which are the default, and what it has called their files since 2023."""
 OTHER_NAME = NEWER_NAMES | {newer: older for older, newer in NEWER_NAMES.items()}
 _VISIT = re.compile(r"(BraTS-[A-Za-z-]+-\d+)-\d+", re.IGNORECASE)
-_LABEL_FOLDER = re.compile(LABEL_WORD, re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -53,7 +52,7 @@ def recognise(listing: Listing, recipe: Recipe) -> Sign | None:
         if found.roles.keys() - {truth}:
             if wants_labels(recipe) and truth in found.roles:
                 return Sign(found.folder)
-            if _LABEL_FOLDER.fullmatch(posixpath.basename(found.folder)):
+            if is_label_word(posixpath.basename(found.folder)):
                 # A labels/ beside images/, whose files are named alike.
                 return Sign(found.folder, LayoutFit.PARTIAL)
             sign = sign or Sign(found.folder, LayoutFit.PARTIAL if wants_labels(recipe) else LayoutFit.CLEAR)
@@ -305,7 +304,7 @@ def _absence(found: CaseFolder, role: str, or_else: str = "") -> Missing:
         f"It has no {role} file. It has {some((scan.name for scan in found.neighbours), 8) or 'no scans'}."
     )
     used = [scan for scans in found.roles.values() for scan in scans]
-    spare = {re.split(r"[-_. ]", s.stem.lower())[-1]: s for s in found.neighbours if s not in used}
+    spare = {words_of(s.stem.lower())[-1]: s for s in found.neighbours if s not in used}
     likely = difflib.get_close_matches(role, [word for word in spare if word not in OTHER_NAME], n=1)
     remedy = "Add it."
     if likely:

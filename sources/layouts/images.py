@@ -3,14 +3,16 @@
 import posixpath
 import re
 from collections.abc import Iterator, Sequence
+from itertools import chain
 
 from voxelbeam.errors import BadFile, Fault
 from voxelbeam.manifest import Notice, notice
 from voxelbeam.recipe import Recipe
 from voxelbeam.sources.collection import Collection, LayoutFit, Sign
 from voxelbeam.sources.layouts.pairs import has_few_pairs
-from voxelbeam.sources.listing import PICTURES, Listing, is_picture, locate, look_up
+from voxelbeam.sources.listing import PICTURES, Listing, is_picture, locate
 from voxelbeam.sources.names import LABEL_WORD, folded, suggests_labels
+from voxelbeam.sources.written_paths import look_up
 from voxelbeam.storage import common_folder
 from voxelbeam.text import Row, read_rows
 from voxelbeam.transforms.case import Case, Source
@@ -21,18 +23,13 @@ MOST_DUPLICATES = 1_000_000
 
 
 def recognise(listing: Listing, recipe: Recipe) -> Sign | None:
-    path = next(iter(_lists(listing)), None) or next(
-        filter(is_picture, (e.path for e in listing.entries)), None
-    )
+    pictures = (entry.path for entry in listing.entries if is_picture(entry.path))
+    path = next(chain(_lists(listing), pictures), None)
     if not path or (recipe.layout == "auto" and listing.volumes):  # Pictures among scans are previews.
         return None
     # Where only a few pictures have a mask, either may be meant.
-    return Sign(
-        path,
-        LayoutFit.PAIRED
-        if recipe.layout == "auto" and has_few_pairs(listing, recipe)
-        else LayoutFit.PICTURES,
-    )
+    may_be_pairs = recipe.layout == "auto" and has_few_pairs(listing, recipe)
+    return Sign(path, LayoutFit.PAIRED if may_be_pairs else LayoutFit.PICTURES)
 
 
 def collect(listing: Listing, recipe: Recipe) -> Collection:

@@ -7,10 +7,10 @@ from dataclasses import replace
 from voxelbeam.errors import UsageError
 from voxelbeam.recipe import Recipe
 from voxelbeam.sources.cases import CaseFiles, Missing, Role, as_label, make_cases
-from voxelbeam.sources.collection import Collection
+from voxelbeam.sources.collection import Collection, Sign
 from voxelbeam.sources.labels import idle_truth
 from voxelbeam.sources.listing import Listing, ScanFile
-from voxelbeam.sources.split_files import split_named
+from voxelbeam.sources.names import split_named
 from voxelbeam.transforms.scan.settings import Classes
 
 LOOKS_FOR = "HDF5 pairs <case>.im and <case>.seg"
@@ -24,8 +24,8 @@ MASKS = (
 )
 
 
-def recognise(listing: Listing, recipe: Recipe) -> str | None:
-    return next((volume.path for volume in listing.volumes if volume.suffix == ".im"), None)
+def recognise(listing: Listing, recipe: Recipe) -> Sign | None:
+    return next((Sign(volume.path) for volume in listing.volumes if volume.suffix == ".im"), None)
 
 
 def collect(listing: Listing, recipe: Recipe) -> Collection:

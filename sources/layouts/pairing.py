@@ -12,17 +12,18 @@ from voxelbeam.sources.labels import named_truth
 from voxelbeam.sources.listing import Listing, ScanFile, ancestors, series_at
 from voxelbeam.sources.names import (
     LABEL_WORD,
+    SPLIT_WORDS,
     folded,
     folders_to,
+    is_label_word,
+    split_named,
     suggested_split,
     suggests_labels,
     without_seq,
 )
-from voxelbeam.sources.split_files import split_named
 
 _IMAGE_WORD = r"(?:image|img|volume|vol|scan)s?"
-_SPLIT_WORD = r"train(?:ing)?|val(?:id(?:ation)?)?|test(?:ing)?|tr|va|ts"
-_LABEL_ALONE = re.compile(LABEL_WORD, re.IGNORECASE)
+_SPLIT_WORD = "|".join([*SPLIT_WORDS, "va"])
 NUMBERED_LABEL = re.compile(rf"(.+?)[-_. ]{LABEL_WORD}[-_ ]?\d+", re.IGNORECASE | re.DOTALL)
 SIDE = "\0"  # Stands in a path for images/ and labels/ alike.
 Key = tuple[str, str]
@@ -75,7 +76,7 @@ class Pairing:
         for scope, scan, in_labels in self._placed_scans():
             marks = (self._words.label_file, self._words.any_label)
             stem = without_seq(scan.stem)
-            is_marked = any(mark.fullmatch(stem) for mark in marks) or _LABEL_ALONE.fullmatch(stem)
+            is_marked = any(mark.fullmatch(stem) for mark in marks) or is_label_word(stem)
             if in_labels or scan.is_segmentation or is_marked:
                 labels.append((scope, scan, in_labels))
             else:

@@ -12,8 +12,8 @@ from voxelbeam.recipe import Recipe
 from voxelbeam.sources.cases import CaseFiles, Missing, Role, as_label, best_format, make_cases, reasons_for
 from voxelbeam.sources.collection import Collection, LayoutFit, Sign
 from voxelbeam.sources.labels import keeps_unlabelled, named_truth, wants_labels
-from voxelbeam.sources.layouts.loose_scans import first_with_parts, with_channels
 from voxelbeam.sources.layouts.pairing import NUMBERED_LABEL, SIDE, Key, Pair, Pairing
+from voxelbeam.sources.layouts.pairs_channels import first_with_parts, with_channels
 from voxelbeam.sources.listing import Listing, ScanFile
 from voxelbeam.sources.names import (
     distinct_names,
@@ -22,6 +22,7 @@ from voxelbeam.sources.names import (
     split_of,
     suggested_split,
     without_seq,
+    words_of,
 )
 from voxelbeam.transforms.case import Correction
 
@@ -113,7 +114,8 @@ def collect(listing: Listing, recipe: Recipe) -> Collection:
 
 
 def _pairing(listing: Listing, recipe: Recipe) -> Pairing:
-    return listing.once(("pairs", recipe.truth, recipe.fit_from), lambda: Pairing(listing, recipe))
+    key = "pairs", recipe.truth, recipe.fit_from
+    return listing.once(key, lambda: Pairing(listing, recipe))
 
 
 def _wanted(
@@ -177,7 +179,7 @@ def _refuse_channels_as_cases(images: Sequence[ScanFile]) -> None:
     """Endings that recur together, as in a_ct, a_pet, b_ct and b_pet, may be channels and not cases."""
     endings = defaultdict(set)
     for scan in images:
-        *start, ending = re.split(r"[-_. ]", folded(scan.stem))
+        *start, ending = words_of(folded(scan.stem))
         if ending[:1].isalpha():
             endings[scan.folder, *start].add(ending)
     counts = Counter(ending for own in endings.values() if len(own) > 1 for ending in own)

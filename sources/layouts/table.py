@@ -2,44 +2,32 @@
 
 import posixpath
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import chain, compress, islice
+from itertools import chain, islice
 
 from voxelbeam import storage
 from voxelbeam.errors import BadFile, Fault, UsageError, some
 from voxelbeam.recipe import Recipe
-from voxelbeam.sources.accounting import is_litter
-from voxelbeam.sources.cases import CaseFiles, Missing, Role, as_label, as_masks, make_cases
+from voxelbeam.sources.cases import CaseFiles, Missing, Role, as_label, make_cases
 from voxelbeam.sources.collection import Collection, LayoutFit, Sign
 from voxelbeam.sources.colours import without_colours
 from voxelbeam.sources.labels import named_truth, wants_labels
-from voxelbeam.sources.layouts.dicom import is_dicom, is_index
-from voxelbeam.sources.listing import (
-    Listing,
-    ScanFile,
-    files_below,
-    is_scan,
-    locate,
-    look_up_scans,
-    scans_among,
-    series_at,
-)
-from voxelbeam.sources.split_files import split_named
+from voxelbeam.sources.layouts.dicom import is_index
+from voxelbeam.sources.listing import Listing, ScanFile, files_below, is_dicom, is_scan, locate
+from voxelbeam.sources.names import split_named
 from voxelbeam.sources.tables import TABLE_SUFFIXES, Table, is_blank, plain, read_table, wanted_columns
+from voxelbeam.sources.written_paths import FILES_TRIED, look_up_scans, named_by, with_true_formats
 from voxelbeam.text import read_rows
-from voxelbeam.transforms.case import Correction, Source
+from voxelbeam.transforms.case import Correction
 from voxelbeam.transforms.formats import FORMATS
 from voxelbeam.transforms.formats.dicom import SUFFIXES as DICOM_SUFFIXES
-from voxelbeam.transforms.formats.raster.scan import TIFF_FORMAT
 
 LOOKS_FOR = "a CSV, TSV or .xlsx with a header row: case, and a column of paths for each channel"
 _RESERVED = ("case", "subject", "split")
 _LABEL_NAMES = ("mask", "seg", "segmentation")
-_CELLS_TRIED, _FILES_TRIED = 3, 8
-_SHARED_SUFFIXES = (".seg", ".im", ".img")
-"""Those of other formats that DICOM's writers use too."""
+_CELLS_TRIED = 3
 
 
 @dataclass(frozen=True)
@@ -76,15 +64,11 @@ def collect(listing: Listing, recipe: Recipe) -> Collection:
         channels, truth = channels or own, truth if wants_labels(recipe) else None
         tables.append(table)
         found_by_table.append(_case_files(table, channels, truth))
-        unused = [
-            name
-            for name in table.columns
-            if name not in (*_RESERVED, *channels, truth, *wanted_columns(recipe))
-        ]
-        unused_columns[path] = [table.headings[name] for name in unused]
-        unused_columns[path] += [f"column {place} (no heading)" for place in table.untitled]
+        used = {*_RESERVED, *channels, truth, *wanted_columns(recipe)}
+        untitled = [f"column {place} (no heading)" for place in table.untitled]
+        unused_columns[path] = table.headings_but(used) + untitled
         if path not in listing.roots:
-            files = _scans_in(table, [name for name in unused if name in found.paths])
+            files = _scans_in(table, [name for name in found.paths if name not in used])
             extras |= dict.fromkeys(files, "files of a table's unused columns")
         corrections += (Correction(1, text) for text in _corrections(found, channels, recipe))
     return replace(
@@ -179,7 +163,7 @@ def _names_folders(table: Table, column: str, has_other_paths: bool, recipe: Rec
         if has_other_paths and not is_label and storage.is_remote(folder) != storage.is_remote(table.path):
             continue  # A note on where the scans came from is no reason to reach for a bucket.
         with suppress(BadFile):
-            files = islice(files_below(folder), _FILES_TRIED)
+            files = islice(files_below(folder), FILES_TRIED)
             if any(is_dicom(file) or (is_label and is_scan(file.path, pictures=True)) for file in files):
                 return True
     return False
@@ -246,12 +230,10 @@ def _scans_in(table: Table, columns: list[str]) -> dict[str, ScanFile]:
 
 def _case_files(table: Table, channels: tuple[str, ...], truth: str | None) -> Iterator[CaseFiles]:
     columns = [*channels, truth] if truth else list(channels)
-    scans = _with_true_formats(_scans_in(table, columns))
+    scans = with_true_formats(_scans_in(table, columns))
     for line, row in table.rows:
         place, split = f"{table.path}, line {line}", split_named(row.get("split", "")) or ""
-        named = _with_parts(
-            {name: _named_by(row[name], table.path, scans, name == truth) for name in columns}
-        )
+        named = _with_parts({name: named_by(row[name], table.path, scans, name == truth) for name in columns})
         absent = {name: _absence(row[name], name, table.path, line) for name in columns if not named[name]}
         labels: list[Role] | Missing = as_label(named[truth], are_rivals=False) if truth else []
         faults = []
@@ -263,60 +245,6 @@ def _case_files(table: Table, channels: tuple[str, ...], truth: str | None) -> I
             faults.append(Fault(place, f"Its split is {row['split']!r}.", "Write train, validation or test."))
         images = [absent.get(name) or Role(name, named[name]) for name in channels]
         yield CaseFiles(row[table.key], images, labels, row.get("subject", ""), split, faults)
-
-
-def scan_at(path: str) -> list[ScanFile]:
-    """The image that a cell with this whole `path` would name, if any."""
-    return _named_by(path, path, _with_true_formats(look_up_scans([path], path)), is_label=False)
-
-
-def _with_true_formats(scans: dict[str, ScanFile]) -> dict[str, ScanFile]:
-    return scans | {scan.path: scan for scan in _by_content(list(scans.values()))}
-
-
-def _named_by(cell: str, table: str, scans: dict[str, ScanFile], is_label: bool) -> list[ScanFile]:
-    """The scan that a cell names: a file, a folder of one DICOM series, or a label's folder of masks."""
-    path = locate(cell, table)
-    if path in scans:
-        return [scans[path]]
-    if not cell.strip("./\\") or "\0" in cell or is_scan(cell, pictures=True):
-        return []
-    files = sorted(files_below(path), key=lambda file: file.path)
-    named = scans_among(files)
-    inside = _by_content(named)
-    if is_label and (masks := as_masks(inside)) and not all(scan.is_dicom for scan in masks):
-        return masks
-    others = {scan.path for scan in inside if not scan.is_dicom or (scan.suffix == ".seg" and not is_label)}
-    files = [file for file in files if file.path == path or not (file.path in others or is_litter(file.path))]
-    if not any(map(is_dicom, files[:_FILES_TRIED])):
-        return []
-    if is_label:
-        return [series_at(file.path, [file]) for file in files]
-    misnamed = {scan.path for scan in named if not scan.is_dicom} - others
-    lacked = Correction(2, "A series' folder now gives all of its DICOM files, whatever their names.")
-    return [series_at(path, files).read_as(corrections=(lacked,) if 0 < len(misnamed) < len(files) else ())]
-
-
-def _by_content(scans: Sequence[ScanFile]) -> list[ScanFile]:
-    """The `scans`, with DICOM files as such. In a bucket, where each look is a request, only likely ones are tried."""
-    tried = [
-        scan.source.file
-        for scan in scans
-        if (scan.suffix in _SHARED_SUFFIXES or not storage.is_remote(scan.path))
-        and not scan.is_dicom
-        and scan.suffix not in TIFF_FORMAT.suffixes  # A file may be both.
-    ]
-
-    def has_dicom(file: storage.Entry) -> bool:
-        with suppress(BadFile):  # The survey reports it.
-            return is_dicom(file)
-        return False
-
-    found = {file.path for file in compress(tried, storage.read_each(has_dicom, tried))}
-    return [
-        replace(scan, source=Source(scan.source.file, "dicom"), fault=None) if scan.path in found else scan
-        for scan in scans
-    ]
 
 
 def _with_parts(named: dict[str, list[ScanFile]]) -> dict[str, list[ScanFile]]:

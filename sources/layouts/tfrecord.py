@@ -15,7 +15,7 @@ from voxelbeam.sources.collection import Collection, LayoutFit, Sign
 from voxelbeam.sources.file_map import CachePaths, FileReader
 from voxelbeam.sources.layouts import images, oai
 from voxelbeam.sources.listing import Listing, ScanFile
-from voxelbeam.sources.split_files import split_named
+from voxelbeam.sources.names import split_named, unnamed_channels
 from voxelbeam.storage import Entry
 from voxelbeam.transforms.case import Case, Source
 from voxelbeam.transforms.formats.legacy.examples import ONE_KIND, Example, read_examples
@@ -125,7 +125,7 @@ def _channel_names(recipe: Recipe, count: int) -> tuple[str, ...]:
         raise UsageError(
             f"These records have {plural(count, 'channel')}. --modalities only names them, so give as many names."
         )
-    return recipe.modalities or (("image",) if count == 1 else tuple(f"channel{n}" for n in range(count)))
+    return recipe.modalities or unnamed_channels(count)
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,8 @@ from pathlib import Path
 from voxelbeam import Recipe
 from voxelbeam.sources import layouts
 from voxelbeam.sources.listing import Listing
+from voxelbeam.sources.metadata import Metadata
+from voxelbeam.sources.splits import assign_splits
 
 BRAINS = ("flair", "t1", "t1ce", "t2")
 NEWER_BRAINS = ("t2f", "t1n", "t1c", "t2w")
@@ -24,6 +26,10 @@ def case_folder(root, path, roles=(*BRAINS, "seg"), separator="_"):
 def describe(root, **keys):
     document = {"channel_names": {"0": "T1"}, "labels": {"background": 0, "organ": 1}} | keys
     Path(root, "dataset.json").write_text(json.dumps({k: v for k, v in document.items() if v is not None}))
+
+
+def assigned(cases, recipe, earlier=None, asked=None):
+    return assign_splits(cases, recipe, earlier, asked or recipe, Metadata(recipe))
 
 
 class Collected:

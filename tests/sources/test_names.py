@@ -2,8 +2,7 @@
 
 import pytest
 
-from tests.sources.listings import Collected, case_folder, touch
-from voxelbeam.sources.splits import assign_splits
+from tests.sources.listings import Collected, assigned, case_folder, touch
 
 
 @pytest.mark.parametrize("folders", [("training_data", "test_data"), ("TrainDataset", "Testing Set")])
@@ -39,7 +38,7 @@ def test_the_studies_in_a_patients_folder_can_be_kept_together(source):
         case_folder(source, study, ("ct", "seg"))
     assert "--subject '(.*)/'" in Collected(source, modalities="ct").notices["shared_folders"]
     found = Collected(source, modalities="ct", subject="(.*)/")
-    subjects = {c.case_id: c.subject for c in assign_splits(found.collection.cases, found.recipe).cases}
+    subjects = {c.case_id: c.subject for c in assigned(found.collection.cases, found.recipe).cases}
     assert (subjects, found.notices) == ({"p1/may": "p1", "p1/june": "p1", "p2/july": "p2"}, {})
     assert "may" in Collected(source, modalities="ct", subject="([^/]+)").cases
 

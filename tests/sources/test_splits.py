@@ -7,13 +7,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.scans import brain, built, records_of, rows_of, write_brains, write_case
+from tests.sources.listings import assigned
 from voxelbeam import DataError, Recipe, UsageError
-from voxelbeam.sources.splits import EarlierSplits, assign_splits
+from voxelbeam.sources.splits import EarlierSplits
 from voxelbeam.transforms.case import Case
 
 
 def splits_of(names, earlier=None, **options):
-    assignment = assign_splits([Case(name) for name in names], Recipe(**options), earlier)
+    assignment = assigned([Case(name) for name in names], Recipe(**options), earlier)
     return {case.case_id: case.split for case in assignment.cases}, assignment.cutoffs
 
 
@@ -148,7 +149,7 @@ def empty_split(cases, earlier=None, **options):
     """What is said of the splits that are asked for and stay empty."""
     asked = Recipe(**options)
     recipe = asked if asked.folds else asked.model_copy(update={"validation": asked.validation or 1 / 11})
-    notices = assign_splits(cases, recipe, earlier, asked).notices
+    notices = assigned(cases, recipe, earlier, asked).notices
     return "".join(notice.message for notice in notices if notice.kind == "empty_split")
 
 
@@ -183,8 +184,8 @@ def test_an_empty_split_that_was_asked_for_says_why(tmp_path):
 def test_frames_follow_their_scan(tmp_path):
     frames = [Case(f"{scan}_t{n}", frame_of=scan) for scan in "ab" for n in range(2)]
     for options in ({}, {"subject": "(.*)"}):
-        assert [case.subject for case in assign_splits(frames, Recipe(**options)).cases] == list("aabb")
+        assert [case.subject for case in assigned(frames, Recipe(**options)).cases] == list("aabb")
     (tmp_path / "splits.csv").write_text("case,split\na,train\nb,test\n")
-    assignment = assign_splits(frames, Recipe(splits=tmp_path / "splits.csv"))
+    assignment = assigned(frames, Recipe(splits=tmp_path / "splits.csv"))
     assert [case.split for case in assignment.cases] == ["train"] * 2 + ["test"] * 2
     assert not assignment.notices

@@ -9,9 +9,9 @@ from PIL import Image
 
 from tests.cohorts import warned, write_graded
 from tests.scans import built, rows_of
+from tests.sources.listings import assigned
 from voxelbeam import Recipe, UsageError
-from voxelbeam.sources.metadata import Metadata
-from voxelbeam.sources.splits import EarlierSplits, assign_splits
+from voxelbeam.sources.splits import EarlierSplits
 from voxelbeam.transforms.case import Case
 
 GRADES = ["common"] * 24 + ["rare"] * 6
@@ -25,7 +25,7 @@ def assign(tmp_path):
         (tmp_path / "m.csv").write_text("\n".join(["case,dx,site", *lines]))
         recipe = Recipe(metadata=tmp_path / "m.csv", stratify=stratify, **options)
         cases = [Case(case, subject=subject) for case, subject, *_ in rows]
-        return assign_splits(cases, recipe, earlier, recipe, Metadata(recipe))
+        return assigned(cases, recipe, earlier)
 
     return run
 

@@ -1,4 +1,4 @@
-"""Where the channels and the label lie, when a layout has found one file for each image."""
+"""Where the channels and the label lie, once `pairs` has found one file for each image."""
 
 import posixpath
 from collections import defaultdict
