@@ -114,7 +114,7 @@ def collect(listing: Listing, recipe: Recipe) -> Collection:
 
 
 def _pairing(listing: Listing, recipe: Recipe) -> Pairing:
-    key = "pairs", recipe.truth, recipe.fit_from
+    key = "pairs", recipe.truth, recipe.fit_from, recipe.modalities, recipe.missing_channel
     return listing.once(key, lambda: Pairing(listing, recipe))
 
 

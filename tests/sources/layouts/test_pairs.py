@@ -8,6 +8,9 @@ from PIL import Image
 import voxelbeam
 from tests.scans import built
 from tests.sources.listings import Collected, touch
+from voxelbeam import Recipe
+from voxelbeam.sources import layouts
+from voxelbeam.sources.listing import Listing
 
 
 @pytest.mark.parametrize(
@@ -168,3 +171,13 @@ def test_converted_pairs_beside_their_dicom_files_may_be_either(source, folder):
     touch(source, "nifti/a.nii", "nifti/a_mask.nii", f"{folder}/1.dcm", f"{folder}/2.dcm")
     with pytest.raises(voxelbeam.UsageError, match=r"pairs .* and dicom .*--layout"):
         Collected(source, truth="none")
+
+
+def test_a_listing_is_paired_anew_once_its_channels_are_named(source):
+    touch(source, "images/a_0001.nii.gz", "labels/a.nii.gz")
+    listing = Listing.of([source])
+    layouts.collect(listing, Recipe(layout="pairs", missing_channel="zero"))
+    _, collection = layouts.collect(
+        listing, Recipe(layout="pairs", missing_channel="zero", modalities="t1,t2")
+    )
+    assert [(case.case_id, len(case.labels)) for case in collection.cases] == [("a", 1)]
