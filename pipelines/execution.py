@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -39,7 +38,8 @@ def execute(prepared: Prepared, run: Run, watcher: Watcher, *, write: bool) -> b
     watcher.listed(job, count := len(cases))
 
     local_workers = run.workers_here()
-    with _processes(job, cases, local_workers):
+    processes = local_workers if local_workers and needs_processes(cases, local_workers) else 0
+    with worker_processes(job, processes):
         write_batches(work_dir, cases, local_workers or _CLUSTER_BATCHES)
         storage.delete(job.out, [work_dir.faults, work_dir.stopped])
         try:
@@ -82,10 +82,6 @@ def _run_graph(
         reads=reads,
         element_bytes=largest * _MEMORY_PER_SOURCE_BYTE,
     )
-
-
-def _processes(job: Job, cases: Sequence[Case], workers: int | None) -> AbstractContextManager[None]:
-    return worker_processes(job, workers) if workers and needs_processes(cases, workers) else nullcontext()
 
 
 def needs_processes(cases: Sequence[Case], workers: int) -> bool:

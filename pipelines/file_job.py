@@ -6,7 +6,6 @@ Tasks ─ ReadFiles ─ ByKey ─ Gather ─ WriteResults
 import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -89,21 +88,16 @@ class FileJob:
         reads: Sequence[str],
     ) -> list[bytes]:
         run, unread = self.run, sum(len(task.files) for task in tasks)
-        if run.beam_flag("template_location") or run.beam_flag(
-            "dry_run"
-        ):  # They would only write the job down.
+        # These would only write the job down.
+        if run.beam_flag("template_location") or run.beam_flag("dry_run"):
             run = replace(run, pipeline_options=None)
             if reader.note_if_here:
                 self.watcher.announce(reader.note_if_here)
         workers = run.workers_here() or 0
         # Parsing holds the GIL, so threads gain nothing where the files are at hand.
-        needs_processes = workers > 1 and unread >= _FEWEST_FILES_FOR_PROCESSES
+        processes = workers if workers > 1 and unread >= _FEWEST_FILES_FOR_PROCESSES else 0
         self.watcher.counting(reader.title, unread)
-        with (
-            worker_processes(folder, workers, [__name__, reader.read.__module__])
-            if needs_processes
-            else nullcontext()
-        ):
+        with worker_processes(folder, processes, [__name__, reader.read.__module__]):
             from voxelbeam.pipelines import runners  # It imports Beam, while the processes start.
 
             write_lines(_tasks_path(folder), Task, tasks)

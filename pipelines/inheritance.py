@@ -106,6 +106,20 @@ class Inheritance:
         return cls(recipe, inherited, layout, held, earlier)
 
 
+def with_missing_frames(collection: Collection, inherited: Inherited) -> Collection:
+    """Of a scan that every case lacks, only the earlier dataset's channels tell the frames or the colours."""
+    theirs, channels = [channel.name for channel in inherited.channels], []
+    for index, name in enumerate(collection.channels):
+        parts = [own for own in theirs if own.casefold().startswith(f"{name.casefold()}_")]
+        is_lacked = all(index in case.missing_channels or case.faults for case in collection.cases)
+        channels += [(index, own) for own in (parts if parts and is_lacked else [name])]
+    return (
+        collection.with_channels(channels)
+        if len(collection.channels) < len(channels) == len(theirs)
+        else collection
+    )
+
+
 def check_channels(collection: Collection, inherited: Inherited, asked: Recipe) -> list[Notice]:
     """Refuse channels that would be stored as others, and warn of names that cannot be compared."""
     if not inherited.fingerprint:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from math import prod
+from posixpath import basename
 
 import numpy as np
 
@@ -94,13 +95,13 @@ class _Export:
         self._out, self._prepro = out, storage.join(out, PREPRO)
         self._kept: set[str] = set()
         files = [entry.path for name in _FOLDERS.values() for entry in storage.walk(storage.join(out, name))]
-        self._partials = [path for path in files if _PARTIAL.fullmatch(_name(path))]
+        self._partials = [path for path in files if _PARTIAL.fullmatch(basename(path))]
         records = [
-            p for p in files if p.endswith((".tfrecord", ".tfrecords")) and not _name(p).startswith(".")
+            p for p in files if p.endswith((".tfrecord", ".tfrecords")) and not basename(p).startswith(".")
         ]
         self._found = {path: found for path in [*records, self._prepro] if (found := storage.checksum(path))}
         listed = storage.walk(storage.join(out, _RECEIPTS))
-        self._receipts = {entry.path for entry in listed if _RECEIPT.fullmatch(_name(entry.path))}
+        self._receipts = {entry.path for entry in listed if _RECEIPT.fullmatch(basename(entry.path))}
         if foreign := sorted(p for p, found in self._found.items() if not self._is_ours(p, found)):
             raise DataError(
                 f"{out} has {plural(len(foreign), 'file')} that this command did not write, or that changed "
@@ -134,7 +135,3 @@ class _Export:
 
     def _delete(self, paths: Sequence[str]) -> None:
         storage.delete(self._out, [path for path in paths if self._found.pop(path, None)])
-
-
-def _name(path: str) -> str:
-    return path.rpartition("/")[2]

@@ -16,8 +16,8 @@ from voxelbeam.sources import given_channels
 from voxelbeam.transforms.case import Case
 from voxelbeam.transforms.formats.in_memory import ArraySource
 from voxelbeam.transforms.job import Job
-from voxelbeam.transforms.kinds.volumes import first_pass
 from voxelbeam.transforms.restore.prepared_scan import PreparedScan
+from voxelbeam.transforms.scan.measurement import read_and_measure
 from voxelbeam.transforms.scan.normalising import NormalisedImage
 from voxelbeam.transforms.scan.summary import Summary
 from voxelbeam.transforms.scan.tiling import as_tiles_hold
@@ -89,7 +89,7 @@ def _prepare_case(case: Case, job: Job) -> PreparedScan:
             case,
         )
 
-    return first_pass(case, job, finish)
+    return read_and_measure(case, job.settings, finish)
 
 
 def _joined(image: NormalisedImage, row: CaseRow) -> NDArray[np.float32]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from voxelbeam.errors import DataError, UsageError
-from voxelbeam.manifest import LeftOut, Manifest, Notice, notice
+from voxelbeam.manifest import Kind, LeftOut, Manifest, Notice, notice
 from voxelbeam.pipelines.fingerprint import fingerprint_of, identity_of
 from voxelbeam.pipelines.inheritance import HeldCase, Inheritance
 from voxelbeam.pipelines.settings import find_cases, has_structures
@@ -21,10 +21,11 @@ from voxelbeam.storage import common_folder
 from voxelbeam.threads import HEADERS_AT_ONCE, in_order
 from voxelbeam.transforms.case import Case, Correction
 from voxelbeam.transforms.job import Job
-from voxelbeam.transforms.kinds import kind_named
+from voxelbeam.transforms.scan.reader import lacks_wanted_structures
 from voxelbeam.transforms.scan.settings import ScanSettings
 
 _PATHS_KEPT = 20
+_KIND_OF_RECORDS: dict[str, Kind] = {"volume": "volumes", "slices": "slices", "tiles": "tiles"}
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,7 @@ def prepare_cases(
     job = Job(
         out=out,
         fingerprint=fingerprint_of(recipe, collection.classes, collection.fill, cases, inherited.fingerprint),
-        kind=kind_named(collection.kind).stored_kind(recipe),
+        kind="images" if collection.kind == "images" else _KIND_OF_RECORDS[recipe.records],
         settings=settings,
         split_cutoffs=assignment.cutoffs,
         listed_splits=assignment.splits,
@@ -91,8 +92,6 @@ def prepare_cases(
 
 def _with_unwanted_structures(cases: Sequence[Case], settings: ScanSettings) -> list[Case]:
     """With those as unlabelled whose labels have no wanted structure. The splits depend on it, so it cannot wait."""
-    from voxelbeam.transforms.scan.reader import lacks_wanted_structures
-
     lacking = in_order(lambda case: lacks_wanted_structures(case, settings), cases, HEADERS_AT_ONCE)
     cause = "It has no structure that --classes matches."
     marked = [

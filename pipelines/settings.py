@@ -7,26 +7,27 @@ from typing import TypeVar
 
 from voxelbeam.errors import UsageError, nearest, plural, some
 from voxelbeam.manifest import Method
+from voxelbeam.pipelines.applicability import check_applicable
 from voxelbeam.pipelines.inheritance import (
     PLACEHOLDER,
     Inheritance,
     check_channels,
     check_classes,
     unnamed_classes,
+    with_missing_frames,
 )
-from voxelbeam.recipe import OPTIONS, Recipe, flag
+from voxelbeam.recipe import Recipe, flag
 from voxelbeam.sources import layouts
 from voxelbeam.sources.collection import Collection
 from voxelbeam.sources.file_map import FileMap, map_here
-from voxelbeam.sources.labels import named_truth, wants_labels
 from voxelbeam.sources.listing import Listing
 from voxelbeam.transforms.case import Case
 from voxelbeam.transforms.formats import names_structures
 from voxelbeam.transforms.formats.scan import AIR
-from voxelbeam.transforms.kinds import kind_named
 from voxelbeam.transforms.scan.settings import ChannelSpec, ScanSettings
 
 T = TypeVar("T")
+_DEFAULT_VALIDATION = {"volumes": 1 / 11, "images": 0.0}
 
 
 def find_cases(
@@ -49,13 +50,13 @@ def settle_cases(
 ) -> tuple[Collection, ScanSettings]:
     """The rest of `find_cases`, once a layout has collected them."""
     inherited = inheritance.inherited
-    collection = _with_missing_frames(collection, [channel.name for channel in inherited.channels])
+    collection = with_missing_frames(collection, inherited)
     notices = [*collection.notices, *check_channels(collection, inherited, asked)]
     recipe = _with_label_options(collection.cases, asked, inheritance)
     names = [channel.name for channel in inherited.channels] or collection.channels
     channels = _channel_specs(names, collection, recipe)
+    check_applicable(asked, recipe, collection, bool(inherited.labels))
     recipe = _with_defaults(recipe, layout, collection, channels)
-    _check_lacks(asked, recipe, collection, bool(inherited.labels))
     check_classes(collection, recipe, inherited)
     notices += unnamed_classes(collection, asked, inherited)
     settings = ScanSettings(asked, recipe, channels, collection.classes, inherited)
@@ -64,47 +65,6 @@ def settle_cases(
 
 def has_structures(cases: Sequence[Case]) -> bool:
     return any(names_structures(label) for case in cases for label in case.labels)
-
-
-def _with_missing_frames(collection: Collection, theirs: Sequence[str]) -> Collection:
-    """Of a scan that every case lacks, only the earlier dataset's channels tell the frames or the colours."""
-    channels = []
-    for index, name in enumerate(collection.channels):
-        parts = [own for own in theirs if own.casefold().startswith(f"{name.casefold()}_")]
-        is_lacked = all(index in case.missing_channels or case.faults for case in collection.cases)
-        channels += [(index, own) for own in (parts if parts and is_lacked else [name])]
-    return (
-        collection.with_channels(channels)
-        if len(collection.channels) < len(channels) == len(theirs)
-        else collection
-    )
-
-
-def _check_lacks(asked: Recipe, recipe: Recipe, collection: Collection, inherits_classes: bool) -> None:
-    """Refuse the options for what a case lacks, where no case can lack it."""
-    are_whole = all(
-        len(case.images) == 1 and not (case.missing_channels or case.faults) for case in collection.cases
-    )
-    if asked.missing_channel == "zero" and (len(collection.channels) < 2 or are_whole):
-        reason = "each of these is one file" if collection.channels[1:] else "these have only one"
-        raise UsageError(
-            f"--missing-channel zero is for cases that lack some of their channels, and {reason}."
-        )
-    for option, values in (("unlabelled", ("background", "train", "skip")), ("absent_class", ("unknown",))):
-        if (value := getattr(asked, option)) not in values:
-            continue
-        if not wants_labels(recipe):
-            raise UsageError(
-                f"{flag(option)} {value} is for labelled cohorts, and --truth none reads no labels."
-            )
-        if not inherits_classes and not any(case.labels or case.faults for case in collection.cases):
-            example = next(
-                (f" Of {c.case_id}: {c.no_label.cause}" for c in collection.cases if c.no_label), ""
-            )
-            raise UsageError(
-                f"{flag(option)} {value} is for labelled cohorts, and no case has a label.{example} Name the labels "
-                "with --truth, or give --truth none in its place."
-            )
 
 
 def _with_label_options(cases: Sequence[Case], asked: Recipe, inheritance: Inheritance) -> Recipe:
@@ -180,11 +140,10 @@ def _per_channel(values: tuple[T, ...], option: str, names: Sequence[str]) -> tu
 def _with_defaults(
     recipe: Recipe, layout: str, collection: Collection, channels: Sequence[ChannelSpec]
 ) -> Recipe:
-    _check_applicable(recipe, collection)
     names = tuple(channel.name for channel in channels)
     defaults: dict[str, object] = {"layout": layout}
     if recipe.validation is None and not recipe.folds:
-        defaults["validation"] = kind_named(collection.kind).DEFAULT_VALIDATION
+        defaults["validation"] = _DEFAULT_VALIDATION[collection.kind]
     if recipe.ignore_label is None:
         defaults["ignore_label"] = collection.ignore_label
     if recipe.crop == "auto":
@@ -201,25 +160,6 @@ def _with_defaults(
             "std": _per_channel(recipe.std, "std", names),
         }
     return recipe.model_copy(update=defaults)
-
-
-def _check_applicable(recipe: Recipe, collection: Collection) -> None:
-    if recipe.metadata and not (recipe.targets or recipe.stratify):
-        raise UsageError("--metadata needs --targets or --stratify, which name the columns to take from it.")
-    if collection.kind == "images" and recipe.layout == "auto" and named_truth(recipe):
-        raise UsageError(
-            f"--truth {recipe.truth} names no folder or ending of masks that are named after their pictures. "
-            "List each picture and its mask in a table, as PNG, TIFF, BMP or JPEG. Without masks, leave it out."
-        )
-    # Release 0.1.0 let --image-crop pass with volumes, and it changes nothing there.
-    for name, value in recipe.model_dump(exclude_defaults=True, exclude={"image_crop"}).items():
-        if collection.kind not in OPTIONS[name].kinds and (name, value) != ("crop", collection.crop):
-            as_scans = ", or build them as scans with --layout pairs --truth none" * (
-                OPTIONS[name].group != "labels"
-            )
-            raise UsageError(
-                f"{flag(name)} is for volumes, and this source holds pictures. Leave it out{as_scans}."
-            )
 
 
 def _aligned_channel(asked: str, names: Sequence[str], in_source: Sequence[str]) -> str:

@@ -1,1 +1,1 @@
-"""Reading, measuring and writing cases. Private: only `beam` knows of Beam."""
+"""Reading, measuring and writing cases. Nothing here is public, and only `steps.wiring` knows of Beam."""

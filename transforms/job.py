@@ -44,8 +44,9 @@ class Job:
         return self.settings.recipe
 
     @property
-    def data_folder(self) -> str:
-        return f"data-{self.fingerprint}"
+    def stores_arrays(self) -> bool:
+        """Whether records hold voxels on a grid, of the recipe's `dtype`, rather than encoded pictures."""
+        return self.kind != "images"
 
     @property
     def work_dir(self) -> WorkDir:

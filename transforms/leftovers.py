@@ -24,7 +24,7 @@ def unfinished_builds(out: str) -> list[WorkDir]:
 
 def data_files(work_dir: WorkDir) -> list[Entry]:
     """The shards and rows that a build has written, without any file that someone else has put among them."""
-    folder = storage.join(work_dir.out, f"data-{work_dir.fingerprint}")
+    folder = storage.join(work_dir.out, work_dir.data_folder)
     return [
         entry for entry in storage.walk(folder) if _OUR_DATA.fullmatch(entry.path.removeprefix(folder + "/"))
     ]
@@ -83,7 +83,7 @@ def clear_leftovers(
             tidy(work_dir)
         elif files := data_files(work_dir):
             announce(
-                f"Another build has left {plural(len(files), 'file')} in {out}/data-{work_dir.fingerprint}. "
+                f"Another build has left {plural(len(files), 'file')} in {out}/{work_dir.data_folder}. "
                 "If it is no longer running, this command with --overwrite deletes them."
             )
 

@@ -15,6 +15,11 @@ class WorkDir:
     fingerprint: str
 
     @property
+    def data_folder(self) -> str:
+        """Where the build's shards and rows go, relative to OUT."""
+        return f"data-{self.fingerprint}"
+
+    @property
     def surveys(self) -> str:
         """Shared by all builds at OUT, since mending a case changes the fingerprint."""
         return storage.join(self.out, WORK, "surveys")

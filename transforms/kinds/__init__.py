@@ -1,21 +1,22 @@
-"""The kinds of source. The graph is the same for each, and a kind's module owns all that differs."""
+"""The kinds of record. The graph is the same for each, and a kind's module makes both passes over a case."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib import import_module
 from typing import Protocol, cast
 
+from voxelbeam import schema
 from voxelbeam.errors import StorageError
 from voxelbeam.geometry import Box
-from voxelbeam.manifest import Kind as StoredKind
 from voxelbeam.manifest import Scaling
-from voxelbeam.recipe import Recipe
+from voxelbeam.records import Feature
 from voxelbeam.storage import Buffer
+from voxelbeam.targets import target_array
 from voxelbeam.transforms.case import Case
 from voxelbeam.transforms.job import Job
-from voxelbeam.transforms.scan.summary import Probed, Summary
+from voxelbeam.transforms.scan.summary import Summary
 
-# By the name that a layout or a manifest gives. Imported on use, as each has its own libraries.
+# By the manifest's `kind`. Imported on use, as each has its own libraries.
 _MODULES = {"volumes": "volumes", "slices": "volumes", "tiles": "tiles", "images": "pictures"}
 
 
@@ -46,16 +47,6 @@ class CaseTask:
 class Kind(Protocol):
     """A module of this package."""
 
-    DEFAULT_VALIDATION: float
-    STORES_ARRAYS: bool
-    """Whether records hold voxels on a grid, of the recipe's `dtype`, rather than encoded files."""
-
-    def stored_kind(self, recipe: Recipe) -> StoredKind:
-        """The manifest's `kind`."""
-
-    def probe(self, case: Case, job: Job) -> Probed:
-        """From the headers alone. A fault is left for `summarise`, which finds them all."""
-
     def summarise(self, case: Case, job: Job) -> Summary:
         """The first pass. Raises `BadFile` or `FaultyCases` if the case is faulty."""
 
@@ -66,12 +57,19 @@ class Kind(Protocol):
         """The second pass: the case's framed records, in pieces."""
 
 
-def kind_named(name: str) -> Kind:
-    return cast(Kind, import_module(f"{__name__}.{_MODULES[name]}"))
-
-
 def kind_of(job: Job) -> Kind:
-    return kind_named(job.kind)
+    return cast(Kind, import_module(f"{__name__}.{_MODULES[job.kind]}"))
+
+
+def case_features(task: CaseTask, job: Job) -> dict[str, Feature]:
+    """What each record of a scan has: the case's name, its targets, and what it lacks, if anything."""
+    case = task.case
+    lacking = {schema.UNKNOWN_CLASSES: task.unknown_classes, schema.MISSING_CHANNELS: case.missing_channels}
+    return {
+        schema.CASE_ID: case.case_id.encode(),
+        **{schema.target(t.name): target_array(t, case.targets.get(t.name)).ravel() for t in job.targets},
+        **{name: indices for name, indices in lacking.items() if indices},
+    }
 
 
 def check_unchanged(task: CaseTask, digest: str) -> None:

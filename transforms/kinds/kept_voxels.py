@@ -5,8 +5,8 @@ It only saves time. Where a file is missing or damaged, the second pass reads th
 
 import json
 import shutil
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 
 import numpy as np
 import xxhash
@@ -15,6 +15,10 @@ from voxelbeam import storage
 from voxelbeam.errors import StorageError
 from voxelbeam.transforms.case import Case
 from voxelbeam.transforms.job import Job
+from voxelbeam.transforms.kinds import CaseTask, check_unchanged
+from voxelbeam.transforms.scan import memory
+from voxelbeam.transforms.scan.reader import open_volume
+from voxelbeam.transforms.scan.volume import Voxels
 from voxelbeam.transforms.voxels.arrays import Array, bytes_of
 
 _FEWEST_BYTES = 1 << 20
@@ -42,11 +46,31 @@ def keep(case: Case, digest: str, arrays: Sequence[Array], job: Job) -> None:
             storage.create(_path(case, digest, job.kept_voxels), chunks)
 
 
+@contextmanager
+def kept_or_read_again(task: CaseTask, job: Job) -> Iterator[list[Array] | Voxels]:
+    """The arrays that the first pass kept, or else the very voxels that it measured."""
+    case = task.case
+    try:
+        if file := find(case, task.digest, job):
+            with memory.reserved(case.place, file.size):
+                if kept := _take(file, job):
+                    yield kept
+                    return
+        with ExitStack() as room:
+            volume = memory.alone_if_refused(
+                lambda alone: room.enter_context(open_volume(case, job.settings, alone))
+            )
+            check_unchanged(task, volume.voxels.digest())
+            yield volume.voxels
+    except memory.TooLarge as error:  # The plan counts on this case, so it is too late to skip it.
+        raise StorageError(f"Memory ran out in the second pass. {memory.FEWER_AT_ONCE} {error}") from None
+
+
 def find(case: Case, digest: str, job: Job) -> storage.Entry | None:
     return storage.stat(_path(case, digest, job.kept_voxels)) if job.kept_voxels else None
 
 
-def take(file: storage.Entry, job: Job) -> list[Array] | None:
+def _take(file: storage.Entry, job: Job) -> list[Array] | None:
     """The kept arrays, if they are whole. Their file is deleted, to make room for the shard."""
     try:
         with storage.open(file) as stream:

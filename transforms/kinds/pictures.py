@@ -11,8 +11,6 @@ from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
 from voxelbeam import schema, storage
 from voxelbeam.errors import BadFile, FaultyCases
 from voxelbeam.geometry import Box, Grid
-from voxelbeam.manifest import Kind
-from voxelbeam.recipe import Recipe
 from voxelbeam.records import MAX_PAYLOAD_BYTES, encode_record
 from voxelbeam.storage import Buffer
 from voxelbeam.transforms.case import Case
@@ -21,10 +19,8 @@ from voxelbeam.transforms.formats.scan import FETCH_AGAIN, decoding, failed_down
 from voxelbeam.transforms.job import Job
 from voxelbeam.transforms.kinds import CaseTask, StoredSize, check_unchanged
 from voxelbeam.transforms.scan import memory
-from voxelbeam.transforms.scan.summary import Probed, Summary
+from voxelbeam.transforms.scan.summary import Summary
 
-DEFAULT_VALIDATION = 0.0
-STORES_ARRAYS = False
 MAX_PIXELS = 1 << 28
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP")
 _KIND = "a JPEG, PNG, BMP, GIF, TIFF or WebP picture"
@@ -41,15 +37,6 @@ def draws_per_epoch(height: int, width: int, crop: int) -> int:
     while (distinct := distinct * (1 - draws * share)) >= 0.5:
         draws += 1
     return draws
-
-
-def stored_kind(recipe: Recipe) -> Kind:
-    return "images"
-
-
-def probe(case: Case, job: Job) -> Probed:
-    """Nothing about pictures must be known ahead."""
-    return Probed()
 
 
 def summarise(case: Case, job: Job) -> Summary:

@@ -1,7 +1,6 @@
 """The two passes over a volume that is stored as tiles: the first makes them, and the second frames them."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
@@ -16,16 +15,13 @@ from voxelbeam.tiles.coding import FRAME_OVERHEAD, numbered_frame
 from voxelbeam.tiles.head import Conversion, Head
 from voxelbeam.transforms.case import Case
 from voxelbeam.transforms.job import Job
-from voxelbeam.transforms.kinds import CaseTask, StoredSize, kept_voxels, volumes
+from voxelbeam.transforms.kinds import CaseTask, StoredSize, case_features, kept_voxels
+from voxelbeam.transforms.scan.measurement import read_and_measure
 from voxelbeam.transforms.scan.normalising import background_of, normalisers_of
 from voxelbeam.transforms.scan.summary import Summary
 from voxelbeam.transforms.scan.tiling import ScanTiles, tile_scan
 from voxelbeam.transforms.scan.volume import Volume
 from voxelbeam.transforms.voxels.arrays import Array
-
-DEFAULT_VALIDATION = volumes.DEFAULT_VALIDATION
-STORES_ARRAYS = True
-stored_kind, probe = volumes.stored_kind, volumes.probe
 
 _MOST_VOXELS = (1 << 31) - 1  # The loaders count them in int32.
 _STAMP_BITS = 51  # With a frame's number added, any reader of JSON still holds it exactly.
@@ -41,7 +37,7 @@ def summarise(case: Case, job: Job) -> Summary:
         kept_voxels.keep(case, summary.digest, tiles.arrays, job)
         return replace(summary, tile_bytes=int(_frame_bytes(tiles).sum()))
 
-    return volumes.first_pass(case, job, tile)
+    return read_and_measure(case, job.settings, tile)
 
 
 def size_of(case: Case, summary: Summary, box: Box, job: Job) -> StoredSize:
@@ -57,25 +53,19 @@ def size_of(case: Case, summary: Summary, box: Box, job: Job) -> StoredSize:
 
 def encode(task: CaseTask, job: Job) -> Iterator[Buffer]:
     """The case's framed record, in pieces."""
-    with _tiles_again(task, job) as tiles:
+    with kept_voxels.kept_or_read_again(task, job) as found:
+        tiles = ScanTiles.from_arrays(found) if isinstance(found, list) else tile_scan(found, job.settings)
         head = _head(task, tiles, job)
         content = head.encode()
         # Frames of another case, or of another build of this one, have other numbers.
         stamp = xxhash.xxh3_64_intdigest(content + task.digest.encode()) >> 64 - _STAMP_BITS
         size = len(content) + FRAME_OVERHEAD + int(head.frame_bytes.sum())
         features: dict[str, Feature] = {
-            schema.CASE_ID: task.case.case_id.encode(),
+            **case_features(task, job),
             schema.SHAPE: [*head.shape, len(head.conversions)],
-            **volumes.case_features(task, job),
             schema.TILES: Payload(size, _frames(stamp, content, tiles)),
         }
         yield from encode_record(features)
-
-
-@contextmanager
-def _tiles_again(task: CaseTask, job: Job) -> Iterator[ScanTiles]:
-    with volumes.second_pass(task, job) as found:
-        yield ScanTiles.from_arrays(found) if isinstance(found, list) else tile_scan(found, job.settings)
 
 
 def _head(task: CaseTask, tiles: ScanTiles, job: Job) -> Head:

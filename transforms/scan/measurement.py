@@ -1,6 +1,7 @@
 """The first pass over a volume: its box, its statistics and its classes."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import TypeVar
 
 import numpy as np
 
@@ -10,6 +11,8 @@ from voxelbeam.manifest import Scaling
 from voxelbeam.normalising import Normaliser
 from voxelbeam.transforms.case import Case
 from voxelbeam.transforms.plausibility.profile import Profile, tissue_outside
+from voxelbeam.transforms.scan.memory import alone_if_refused
+from voxelbeam.transforms.scan.reader import open_volume
 from voxelbeam.transforms.scan.settings import ChannelSpec, ScanSettings
 from voxelbeam.transforms.scan.summary import ChannelSummary, Summary, split_at
 from voxelbeam.transforms.scan.volume import Volume, class_name
@@ -18,8 +21,20 @@ from voxelbeam.transforms.statistics.moments import Moments
 from voxelbeam.transforms.voxels.arrays import SLAB_VOXELS, Array, every_value, is_16_bit, nonzero_box, slabs
 from voxelbeam.transforms.voxels.labels import count_classes, foreground_box, is_foreground
 
+T = TypeVar("T")
 
-def measure(case: Case, volume: Volume, settings: ScanSettings) -> Summary:
+
+def read_and_measure(case: Case, settings: ScanSettings, finish: Callable[[Volume, Summary], T]) -> T:
+    """Call `finish` while the case is still in memory. Raises `BadFile` or `FaultyCases` if it is faulty."""
+
+    def attempt(alone: bool) -> T:
+        with open_volume(case, settings, alone) as volume:
+            return finish(volume, _measure(case, volume, settings))
+
+    return alone_if_refused(attempt)
+
+
+def _measure(case: Case, volume: Volume, settings: ScanSettings) -> Summary:
     """Raises `BadFile` if the settings cannot store these voxels."""
     label, ignored = volume.voxels.label, volume.voxels.ignored(settings)
     window = settings.window(volume.grid.shape) & Box.whole(volume.grid.shape)

@@ -18,8 +18,9 @@ _Region = tuple[slice, slice, slice]
 
 
 def normalisers_of(scaling: Sequence[Scaling], settings: ScanSettings) -> list[Normaliser]:
+    """A CT's zeros are never kept as the background, since there 0 is water."""
     return [
-        Normaliser(own, settings.recipe.dtype, settings.keeps_zeros(spec))
+        Normaliser(own, settings.recipe.dtype, settings.recipe.zero_background and not spec.ct)
         for spec, own in zip(settings.channels, scaling, strict=True)
     ]
 

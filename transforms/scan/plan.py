@@ -6,10 +6,10 @@ from typing import TypeVar
 
 from voxelbeam.geometry import Box, Shape, same_spacing
 from voxelbeam.manifest import Channel, Scaling, Statistics
-from voxelbeam.normalising import Normaliser
 from voxelbeam.option_values import Crop
 from voxelbeam.transforms.plausibility.channels import ChannelFacts
 from voxelbeam.transforms.plausibility.checks import check_channels
+from voxelbeam.transforms.scan.normalising import normalisers_of
 from voxelbeam.transforms.scan.settings import ChannelSpec, ScanSettings
 from voxelbeam.transforms.scan.summary import ChannelSummary, Summary
 from voxelbeam.transforms.statistics.moments import Moments
@@ -74,8 +74,8 @@ def plan_scan(
         for spec, found in zip(settings.channels, summary.channels, strict=True)
     )
     scaling = tuple(map(_own_scaling, channels, statistics, summary.channels, settings.channels))
-    for spec, own, found in zip(settings.channels, scaling, summary.channels, strict=True):
-        normaliser = Normaliser(own, settings.recipe.dtype, settings.keeps_zeros(spec))
+    normalisers = normalisers_of(scaling, settings)
+    for spec, normaliser, found in zip(settings.channels, normalisers, summary.channels, strict=True):
         normaliser.check_fits(path, spec.name, min(found.low, spec.fill, 0), max(found.high, 0))
     warnings = summary.warnings | check_channels(
         [

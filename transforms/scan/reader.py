@@ -7,8 +7,8 @@ from math import prod
 
 import numpy as np
 
-from voxelbeam.errors import BadFile, Faults, FaultyCases, UsageError, plural, some
-from voxelbeam.geometry import in_millimetres
+from voxelbeam.errors import BadFile, Faults, FaultyCases, plural
+from voxelbeam.geometry import Spacing, in_millimetres
 from voxelbeam.transforms.case import Case, Correction, Source
 from voxelbeam.transforms.formats import open_scan
 from voxelbeam.transforms.formats.scan import NAME_FRAMES, Scan
@@ -17,7 +17,6 @@ from voxelbeam.transforms.scan.label_reader import LabelReader, check_alone, sta
 from voxelbeam.transforms.scan.placement import CaseGrid, oriented_axes
 from voxelbeam.transforms.scan.settings import ScanSettings
 from voxelbeam.transforms.scan.structures import class_of, structures_of
-from voxelbeam.transforms.scan.summary import Probed
 from voxelbeam.transforms.scan.volume import Volume, Voxels
 from voxelbeam.transforms.voxels.alignment import Alignment
 from voxelbeam.transforms.voxels.arrays import Array, narrowed
@@ -28,36 +27,34 @@ _LARGEST_VALUE = float(np.finfo(np.float32).max)
 _LARGE_SHARE = 0.25
 
 
-def read_headers(case: Case, settings: ScanSettings, with_structures: bool) -> Probed:
-    """A case's oriented spacing and its structures' names. A fault is left for the survey."""
+def read_spacing(case: Case, settings: ScanSettings) -> Spacing | None:
+    """A case's oriented spacing, from one header. A fault is left for the survey."""
+    # Without the channel that gives the others their grid, it would have another channel's spacing.
+    lacks_reference = settings.recipe.align and _reference_channel(settings) in case.missing_channels
+    if case.faults or not case.images or lacks_reference:
+        return None
+    with ExitStack() as files, suppress(BadFile):
+        scan = open_scan(_reference_source(case, settings), files, settings.recipe)
+        return orient_grid(scan.grid, oriented_axes(scan, scan, settings)).spacing
+    return None
+
+
+def structure_names(label: Source, settings: ScanSettings) -> list[str]:
+    """There are none for a label of values, or for a faulty one."""
+    if label.structure:
+        return [label.structure]
     with ExitStack() as files:
-        images = _open_all(
-            [_reference_source(case, settings)] if case.images else [], settings, files, Faults()
-        )
-        grids = [orient_grid(scan.grid, oriented_axes(scan, scan, settings)) for scan in images]
-        labels = case.labels if with_structures else ()
-        names = [name for source in labels for name in _structure_names(source, settings)]
-        # Without the channel that gives the others their grid, it has another channel's spacing.
-        is_usual = not settings.recipe.align or _reference_channel(settings) not in case.missing_channels
-        return Probed(grids[0].spacing if grids and is_usual else None, tuple(names))
+        return [name for scan in _open_all([label], settings, files, Faults()) for name in scan.structures]
 
 
 def lacks_wanted_structures(case: Case, settings: ScanSettings) -> bool:
     """Whether its labels are sound, name their structures, and have none that `--classes` matches."""
     classes = settings.recipe.classes or {}
     for source in case.labels:
-        names = _structure_names(source, settings)
+        names = structure_names(source, settings)
         if not names or any(class_of(name, classes) for name in names):
             return False
     return bool(case.labels)
-
-
-def _structure_names(label: Source, settings: ScanSettings) -> list[str]:
-    """There are none for a label of values, or for a faulty one."""
-    if label.structure:
-        return [label.structure]
-    with ExitStack() as files:
-        return [name for scan in _open_all([label], settings, files, Faults()) for name in scan.structures]
 
 
 def misread_structures(case: Case, settings: ScanSettings) -> list[Correction]:
@@ -188,15 +185,8 @@ def _reference_source(case: Case, settings: ScanSettings) -> Source:
 
 
 def _reference_channel(settings: ScanSettings) -> int:
-    if not settings.recipe.align:
-        return 0
-    names = [spec.name.casefold() for spec in settings.channels]
-    if settings.recipe.align.casefold() not in names:
-        channels = some((spec.name for spec in settings.channels), 20)
-        raise UsageError(
-            f"--align {settings.recipe.align}: there is no such channel. Choose one of {channels}."
-        )
-    return names.index(settings.recipe.align.casefold())
+    align = settings.recipe.align
+    return [spec.name.casefold() for spec in settings.channels].index(align.casefold()) if align else 0
 
 
 def _open_all(

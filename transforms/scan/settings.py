@@ -100,9 +100,6 @@ class ScanSettings:
         theirs = self.inherited.spacing if self.recipe.fit_from else None
         return theirs if grid.spacing and not same_spacing(grid.spacing, theirs) else None
 
-    def keeps_zeros(self, channel: ChannelSpec) -> bool:
-        return self.recipe.zero_background and not channel.ct  # In a CT, 0 is water.
-
     def window(self, shape: Shape) -> Box:
         """All of a grid that may be stored: its centre where `--crop` gives sides, or else the whole."""
         sides = self.crop.sides

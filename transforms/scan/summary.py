@@ -6,20 +6,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from voxelbeam.geometry import EMPTY_BOX, Box, Grid, Shape, Spacing
+from voxelbeam.geometry import EMPTY_BOX, Box, Grid, Shape
 from voxelbeam.manifest import SourceGrid
 from voxelbeam.transforms.plausibility.profile import Profile
 from voxelbeam.transforms.statistics.histogram import Histogram
 from voxelbeam.transforms.statistics.moments import Moments
 from voxelbeam.transforms.voxels.arrays import Array
-
-
-@dataclass(frozen=True, slots=True)
-class Probed:
-    """What a case's headers say that must be known of all cases before any voxel is read."""
-
-    spacing: Spacing | None = None
-    structures: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import xxhash
 
-from voxelbeam.geometry import Grid, Shape
+from voxelbeam.geometry import Grid, Shape, triple
 from voxelbeam.manifest import SourceGrid
 from voxelbeam.transforms.scan.settings import ScanSettings
 from voxelbeam.transforms.voxels.arrays import Array
@@ -18,6 +18,15 @@ class Voxels:
     shape: Shape
     channels: list[Array] = field(default_factory=list)
     label: Array | None = None
+
+    @property
+    def arrays(self) -> list[Array]:
+        """The channels, and then any label."""
+        return self.channels if self.label is None else [*self.channels, self.label]
+
+    @classmethod
+    def from_arrays(cls, arrays: list[Array], channels: int) -> "Voxels":
+        return cls(triple(arrays[0].shape), arrays[:channels], *arrays[channels:])
 
     def digest(self) -> str:
         """The image's digest, a dash, and the label's."""

@@ -43,10 +43,8 @@ class Histogram:
     def __add__(self, other: "Histogram") -> "Histogram":
         if not self.values or not other.values:
             return self if self.values else other
-        values, places = np.unique(self.values + other.values, return_inverse=True)
-        counts = np.zeros(len(values), np.int64)
-        np.add.at(counts, places, self.counts + other.counts)
-        return Histogram(tuple(values.tolist()), tuple(counts.tolist()))
+        values, counts = np.array(self.values + other.values), np.array(self.counts + other.counts)
+        return Histogram.of_counts(*sum_by_value(values, counts))
 
     def percentile(self, percent: float) -> float:
         """Interpolated between the two nearest ranks, as NumPy's is."""

@@ -76,7 +76,7 @@ def _publish(job: Job, written: Mapping[str, Stored], old: Manifest | None) -> b
 
 def _join_rows(job: Job, shards: Iterable[str]) -> None:
     """Stream `cases.jsonl` out. One that an earlier try left stays only if it is the same."""
-    path = storage.join(job.out, job.data_folder, "cases.jsonl")
+    path = storage.join(job.out, job.work_dir.data_folder, "cases.jsonl")
     ordered = sorted(
         shards, key=lambda shard: (split_order(posixpath.basename(shard).partition("-")[0]), shard)
     )

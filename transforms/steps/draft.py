@@ -13,7 +13,6 @@ from voxelbeam.geometry import Box, same_spacing
 from voxelbeam.manifest import CaseRow, Label, Manifest, Notice, Recipes, Split, notice
 from voxelbeam.options import option_text
 from voxelbeam.transforms.job import REVISION, Job
-from voxelbeam.transforms.kinds import kind_of
 from voxelbeam.transforms.plausibility.cohort import Outline
 from voxelbeam.transforms.scan.plan import only
 from voxelbeam.transforms.scan.warning_kinds import WARNING_KINDS
@@ -111,7 +110,7 @@ def draft_manifest(
     earlier: Manifest | None,
 ) -> Manifest:
     """`earlier` is the dataset that is appended to."""
-    job, cropping, has_arrays = fit.job, fit.cropping, kind_of(fit.job).STORES_ARRAYS
+    job, cropping = fit.job, fit.cropping
     labels = [label.model_copy(update={"voxels": totals.class_voxels[label.index]}) for label in fit.labels]
     resolved = job.recipe.model_copy(update={"crop": str(cropping.crop)})
     recipes = Recipes(
@@ -132,13 +131,13 @@ def draft_manifest(
             "rebuilds": job.rebuilds,
             "revision": earlier.revision if earlier else REVISION,
             "recipe": earlier.recipe if earlier else recipes,
-            "dtype": job.recipe.dtype if has_arrays else None,
+            "dtype": job.recipe.dtype if job.stores_arrays else None,
             "label_dtype": fit.label_dtype,
             "compression": job.recipe.compression,
             "shape": only(totals.shapes),
             "spacing": spacing if all(same_spacing(spacing, case.spacing) for case in cases) else None,
             "box": cropping.shared or (None if cropping.crop.mode == "case" else only(totals.boxes)),
-            "grid_shape": cropping.grid_shape if has_arrays else None,
+            "grid_shape": cropping.grid_shape if job.stores_arrays else None,
             "channels": fit.channels,
             "labels": labels,
             "ignore_index": np.iinfo(str(fit.label_dtype)).max if fit.ignores else None,
@@ -151,7 +150,7 @@ def draft_manifest(
             ],
             "splits": splits,
             "split_cutoffs": job.split_cutoffs,
-            "cases": f"{job.data_folder}/cases.jsonl",
+            "cases": f"{job.work_dir.data_folder}/cases.jsonl",
             "skipped": skipped,
             "left_out": job.left_out,
             "warnings": [*_emptied_splits(job, splits), *_notices(fit, totals, labels)],

@@ -1,19 +1,19 @@
 """Plan: each case's box, scaling and row, on any worker. Screen tries the same, to leave out what it fails on."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 from voxelbeam.errors import BadFile, Fault, some
-from voxelbeam.manifest import CaseRow, Label
+from voxelbeam.manifest import CaseRow
 from voxelbeam.records import numpy_dtype
-from voxelbeam.transforms.job import REVISION, Job
+from voxelbeam.transforms.job import REVISION
 from voxelbeam.transforms.kinds import CaseTask, kind_of
 from voxelbeam.transforms.plausibility.cohort import Outline
 from voxelbeam.transforms.scan.plan import plan_scan
 from voxelbeam.transforms.scan.summary import Summary
 from voxelbeam.transforms.steps import wiring
 from voxelbeam.transforms.steps.draft import RowTotals
-from voxelbeam.transforms.steps.fit import Fit, FitDataset, LabelMap
+from voxelbeam.transforms.steps.fit import Fit, FitDataset
 from voxelbeam.transforms.steps.processes import call
 from voxelbeam.transforms.steps.survey import Surveyed, SurveyedBatch, Touched
 from voxelbeam.transforms.steps.wiring import Packed, PCollection, SideInput, pack
@@ -97,9 +97,9 @@ def screen_batch(packed: Packed[SurveyedBatch], fit: Fit) -> Packed[SurveyedBatc
 def plan_case(item: Surveyed, fit: Fit) -> PlannedCase:
     """Raises `BadFile` if records cannot hold the case."""
     case, summary, job = item.case, item.summary, fit.job
-    kind, plan = kind_of(job), plan_scan(case.place, summary, fit.cropping, fit.channels, job.settings)
+    plan = plan_scan(case.place, summary, fit.cropping, fit.channels, job.settings)
     box, scaling = plan.box, plan.scaling
-    stored = kind.size_of(case, summary, box, job)
+    stored = kind_of(job).size_of(case, summary, box, job)
 
     size, label_voxels, unknown = stored.image_bytes, None, _unknown_classes(item, fit)
     ignored = box.voxels if case.unlabelled == "train" else summary.ignored_within(box)
@@ -123,15 +123,15 @@ def plan_case(item: Surveyed, fit: Fit) -> PlannedCase:
         identity=case.identity,
         digest=summary.digest,
         source=summary.source,
-        grid=summary.grid if kind.STORES_ARRAYS else None,
-        box=box if kind.STORES_ARRAYS else None,
+        grid=summary.grid if job.stores_arrays else None,
+        box=box if job.stores_arrays else None,
         statistics=plan.statistics,
         scaling=scaling,
         label_voxels=label_voxels,
         label_voxels_cut=summary.label_voxels_cut,
         ignored_voxels=ignored,
         overlap_voxels=summary.overlap_voxels,
-        label_values=_own_values(item, fit.labels, fit.label_values, job),
+        label_values=_own_values(item, fit),
         descriptions=summary.descriptions,
         structures=summary.structures,
         targets=case.targets,
@@ -165,21 +165,19 @@ def _planned(batch: SurveyedBatch, fit: Fit) -> Iterator[tuple[Surveyed, Planned
             yield item, replace(error.fault, case_id=item.case.case_id)
 
 
-def _own_values(
-    item: Surveyed, labels: Sequence[Label], found: Mapping[LabelMap, set[tuple[int, int]]], job: Job
-) -> dict[int, int]:
-    """The classes that have another value in this case's source than `labels` gives, with that value."""
-    case, asked = item.case, job.recipe.label_map or {}
+def _own_values(item: Surveyed, fit: Fit) -> dict[int, int]:
+    """The classes that have another value in this case's source than the dataset's labels give, with that value."""
+    case, asked = item.case, fit.job.recipe.label_map or {}
     label_map = case.label_map | asked
     # The best evidence first: its own label, those of its kind, its layout, and the map that it was given.
     evidence = [
         _lowest_values(item.summary.label_values.items()),
-        _lowest_values(found.get(tuple(sorted(case.label_map.items())), ())),
+        _lowest_values(fit.label_values.get(tuple(sorted(case.label_map.items())), ())),
         _lowest_values((value, label_map.get(value, value)) for value in case.source_values.values()),
         _lowest_values(asked.items()),
     ]
     own = {}
-    for label in labels[1:]:
+    for label in fit.labels[1:]:
         if label.index in asked.values() and label_map.get(label.value, label.value) == label.index:
             continue  # What --label-map has merged comes back as one value in every case.
         value = next((values[label.index] for values in evidence if label.index in values), label.value)

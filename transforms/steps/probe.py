@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from voxelbeam.geometry import Spacing, triple
 from voxelbeam.transforms.case import Case, is_training
 from voxelbeam.transforms.job import Job
-from voxelbeam.transforms.kinds import kind_of
+from voxelbeam.transforms.scan.reader import read_spacing, structure_names
 from voxelbeam.transforms.steps import wiring
 from voxelbeam.transforms.steps.batches import Batch
 from voxelbeam.transforms.steps.processes import call
@@ -52,7 +52,11 @@ def _settle(total: tuple[int, Headers], job: Job) -> Iterator[Job]:
 
 def needs_probe(job: Job) -> bool:
     """Nothing else needs the headers ahead of the voxels: the survey checks them anyway."""
-    return job.recipe.spacing == "median" or (job.has_structures and not job.recipe.classes)
+    return job.recipe.spacing == "median" or _needs_classes(job)
+
+
+def _needs_classes(job: Job) -> bool:
+    return job.has_structures and not job.recipe.classes
 
 
 def probe_batch(batch: Batch, job: Job) -> Headers:
@@ -60,24 +64,24 @@ def probe_batch(batch: Batch, job: Job) -> Headers:
 
 
 def probe_cases(cases: Iterable[Case], job: Job) -> Headers:
+    """Opens only the files whose headers settle something."""
     headers = Headers()
     for case in cases:
-        probed = kind_of(job).probe(case, job)
-        if probed.spacing and not case.faults:
+        if job.recipe.spacing == "median" and (spacing := read_spacing(case, job.settings)):
             spacings = headers.train_spacings if is_training(case.split) else headers.other_spacings
-            spacings[probed.spacing] += 1
-        headers.structures.update(probed.structures)
+            spacings[spacing] += 1
+        for label in case.labels if _needs_classes(job) else ():
+            headers.structures.update(structure_names(label, job.settings))
     return headers
 
 
 def settle(headers: Headers, job: Job) -> Job:
     """The job with the median spacing and the default classes in its recipe."""
     settled: dict[str, object] = {}
-    spacings = headers.train_spacings or headers.other_spacings
-    if job.recipe.spacing == "median" and spacings:
+    if spacings := headers.train_spacings or headers.other_spacings:
         medians = map(statistics.median, zip(*spacings.elements(), strict=True))
         settled["spacing"] = triple(float(f"{median:.6g}") for median in medians)
-    if not job.recipe.classes and headers.structures:
+    if headers.structures:
         settled["classes"] = {name: (glob.escape(name),) for name in _distinct_names(headers.structures)}
     return job.with_options(**settled)
 

@@ -21,15 +21,18 @@ T = TypeVar("T")
 # After this a process ends, as it must if the build was killed. Another starts on demand.
 _IDLE_SECONDS = 60
 _BUILD_MODULES = tuple(f"voxelbeam.transforms.{name}" for name in ("kinds.volumes", "steps.write"))
-_pools: dict[object, Executor] = {}
+_pools: dict[str, Executor] = {}
 
 
 @contextmanager
 def worker_processes(job: Job | str, count: int, modules: Sequence[str] = _BUILD_MODULES) -> Iterator[None]:
     """Within the block, `call` runs this job's steps in `count` processes, which import `modules` at once.
 
-    A `job` other than a build is known by its folder.
+    With a `count` of 0 they stay in its threads. A `job` other than a build is known by its folder.
     """
+    if not count:
+        yield
+        return
     from loky import ProcessPoolExecutor
 
     pool = ProcessPoolExecutor(
@@ -57,8 +60,8 @@ def call(job: Job | str, step: Callable[P, T], *arguments: P.args, **named: P.kw
         ) from None
 
 
-def _key(job: Job | str) -> object:
-    return job if isinstance(job, str) else (job.out, job.fingerprint)
+def _key(job: Job | str) -> str:
+    return job if isinstance(job, str) else job.work_dir.folder
 
 
 def _prepare(access: Access, modules: Sequence[str]) -> None:

@@ -5,7 +5,7 @@ if a case is skipped, and voxels only if the spacing or the classes then change.
 """
 
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 
 from voxelbeam.errors import Fault
 from voxelbeam.transforms.job import Job
@@ -79,6 +79,6 @@ def _survey(group: Group, first: Job, second: Job, skipped: Skipped) -> Iterator
     if first.recipe != second.recipe:
         (batch,), cache = wiring.sorted_out(group, Batch)
         packed, counts = call(second, survey_batch, skipped.taken_from(batch), cache, second)
-        wiring.count(**asdict(counts))
+        wiring.count(**counts)
         surveyed = packed.unpack()
         yield pack(replace(surveyed, faults=skipped.faults.get(batch.number, []), rejected=surveyed.faults))

@@ -230,7 +230,7 @@ def _fill_shards(
         for number, indices in enumerate(balance(sizes, count)):
             members = [by_split[split][index] for index in indices]
             shard = Shard(
-                path=f"{job.data_folder}/{split}-{number:05}-of-{count:05}.tfrecord",
+                path=f"{job.work_dir.data_folder}/{split}-{number:05}-of-{count:05}.tfrecord",
                 records=sum(case.records for case in members),
                 bytes=sum(case.tile_bytes or case.size for case in members),
                 crc32c=0,

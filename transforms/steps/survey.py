@@ -1,9 +1,10 @@
 """Survey: the first pass over the voxels. What it learns is cached, so that no case is surveyed twice."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from pydantic import ValidationError
@@ -61,15 +62,6 @@ class SurveyedBatch:
     """The faults that only a second survey has found. Those cases have counted in its settings."""
 
 
-@dataclass
-class SurveyCounts:
-    """The job's counters of these names."""
-
-    cases_surveyed: int = 0
-    bytes_surveyed: int = 0
-    cases_faulty: int = 0
-
-
 @wiring.ptransform
 def Survey(batches: PCollection, job: SideInput) -> PCollection:
     """From batches to their summaries and faults."""
@@ -79,28 +71,28 @@ def Survey(batches: PCollection, job: SideInput) -> PCollection:
 def _survey(group: Group, job: Job) -> Iterator[Packed[SurveyedBatch]]:
     (batch,), cache = wiring.sorted_out(group, Batch)
     surveyed, counts = call(job, survey_batch, batch, cache, job)
-    wiring.count(**asdict(counts))
+    wiring.count(**counts)
     yield surveyed
 
 
 def survey_batch(
     batch: Batch, cache: Iterable[Packed[bytes]], job: Job
-) -> tuple[Packed[SurveyedBatch], SurveyCounts]:
+) -> tuple[Packed[SurveyedBatch], Counter[str]]:
+    """The surveyed batch, and what it adds to the job's counters."""
     settings = _settings(job)
     cached = {item.identity: item.summary for item in _parsed(cache) if item.settings == settings}
-    surveyed, counts, fresh = SurveyedBatch(batch.number), SurveyCounts(), []
+    surveyed, counts, fresh = SurveyedBatch(batch.number), Counter[str](), []
     for case in batch.cases():
         summary = None if case.faults else cached.get(case.identity)
         try:
             if summary is None:
-                counts.cases_surveyed += 1
-                counts.bytes_surveyed += case.size
+                counts.update(cases_surveyed=1, bytes_surveyed=case.size)
                 summary = kind_of(job).summarise(case, job)
                 fresh.append(CachedSummary(case.identity, settings, summary))
             _check_as_stored(case, summary)
         except (BadFile, FaultyCases) as error:
             surveyed.faults += faults_of(case, error)
-            counts.cases_faulty += 1
+            counts.update(cases_faulty=1)
             tick(job.progress, Tick.FAULTY)
             continue
         if case.stored and case.stored.case_id == case.case_id:
