@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from voxelbeam.sources.listing import Listing, ScanFile, ancestors
 
-CASE_ENTITIES = ("sub-", "ses-", "sample-", "chunk-")
+_CASE_ENTITIES = ("sub-", "ses-", "sample-", "chunk-")
 _RAW_FOLDER = re.compile(r"raw([-_]?data)?", re.IGNORECASE)
 _OWN_SPACES = ("orig", "native", "individual", "scanner", "anat")
 
@@ -94,7 +94,7 @@ def _search(listing: Listing) -> Tree:
     raw: list[File] = []
     derived: list[File] = []
     # VerSe's split- parts one subject's scans, as chunk- does.
-    case_entities = CASE_ENTITIES if datasets <= described else (*CASE_ENTITIES, "split-")
+    case_entities = _CASE_ENTITIES if datasets <= described else (*_CASE_ENTITIES, "split-")
     for folder, scans in folders.items():
         if holders[folder] in datasets:
             raw += _files(scans, posixpath.basename(holders[folder]), case_entities)

@@ -74,16 +74,7 @@ def collect(listing: Listing, recipe: Recipe) -> Collection:
             corrections.append(
                 Correction(1, "The files that dataset.json lists are now the cases, with their splits.")
             )
-            unlisted = (scan for scan in listing.volumes if scan.path.startswith(task.root + "/"))
-            used = {
-                scan.path for files in found for own in (*files.images.values(), files.labels) for scan in own
-            }
-            reason = "scans that dataset.json does not list"
-            collection.left_out.update(
-                (scan.path, reason)
-                for scan in unlisted
-                if scan.path not in used and not scan.path.startswith(listing.datasets)
-            )
+            collection.left_out.update(_unlisted(task, found, listing))
     if ignore_label is not None:
         corrections.append(Correction(1, 'The label "ignore" of dataset.json is now no class.'))
     if any(methods):
@@ -194,6 +185,13 @@ def _listed(task: DatasetJson, recipe: Recipe) -> Iterator[_TaskCase]:
             faults,
             case.label,
         )
+
+
+def _unlisted(task: DatasetJson, found: Sequence[_TaskCase], listing: Listing) -> dict[str, str]:
+    used = {scan.path for files in found for own in (*files.images.values(), files.labels) for scan in own}
+    paths = (scan.path for scan in listing.volumes if scan.path.startswith(task.root + "/"))
+    unlisted = (path for path in paths if path not in used and not path.startswith(listing.datasets))
+    return dict.fromkeys(unlisted, "scans that dataset.json does not list")
 
 
 def _listed_name(case: ListedCase) -> str:

@@ -19,7 +19,7 @@ from voxelbeam.transforms.case import Case, Correction
 LOOKS_FOR = "a folder for each case, with files whose names end in the --modalities and the --truth"
 NEWER_NAMES = {"flair": "t2f", "t1": "t1n", "t1ce": "t1c", "t2": "t2w"}
 """BraTS's modalities, which are the default, and what it has called their files since 2023."""
-OTHER_NAME = NEWER_NAMES | {newer: older for older, newer in NEWER_NAMES.items()}
+_OTHER_NAME = NEWER_NAMES | {newer: older for older, newer in NEWER_NAMES.items()}
 _VISIT = re.compile(r"(BraTS-[A-Za-z-]+-\d+)-\d+", re.IGNORECASE)
 
 
@@ -110,7 +110,7 @@ def truth_of(recipe: Recipe) -> str:
 
 def could_be_brats(recipe: Recipe) -> bool:
     """Whether `recipe` asks for nothing but BraTS's modalities and label."""
-    return truth_of(recipe) == "seg" and set(modalities_of(recipe)) <= OTHER_NAME.keys()
+    return truth_of(recipe) == "seg" and set(modalities_of(recipe)) <= _OTHER_NAME.keys()
 
 
 def find(listing: Listing, recipe: Recipe) -> Iterator[CaseFolder]:
@@ -140,7 +140,7 @@ class _Finder:
         self.modalities, self.truth = modalities_of(recipe), truth_of(recipe)
         self._listing = listing
         self._may_lack = recipe.missing_channel == "zero"
-        self._roles = {OTHER_NAME[name]: name for name in self.modalities if name in OTHER_NAME}
+        self._roles = {_OTHER_NAME[name]: name for name in self.modalities if name in _OTHER_NAME}
         self._roles |= {name: name for name in (self.truth, *self.modalities)}
         roles = "|".join(map(re.escape, self._roles))
         self._pattern = re.compile(rf"(?:(.*?)[-_. ]+)??({roles})", re.IGNORECASE | re.DOTALL)
@@ -305,7 +305,7 @@ def _absence(found: CaseFolder, role: str, or_else: str = "") -> Missing:
     )
     used = [scan for scans in found.roles.values() for scan in scans]
     spare = {words_of(s.stem.lower())[-1]: s for s in found.neighbours if s not in used}
-    likely = difflib.get_close_matches(role, [word for word in spare if word not in OTHER_NAME], n=1)
+    likely = difflib.get_close_matches(role, [word for word in spare if word not in _OTHER_NAME], n=1)
     remedy = "Add it."
     if likely:
         scan = spare[likely[0]]

@@ -33,22 +33,26 @@ def recognise(listing: Listing, recipe: Recipe) -> Sign | None:
     """Records of an unknown kind count only where nothing else can be meant: they then get a proper fault."""
     files = listing.ending(*_ENDINGS)
     meant = recipe.layout == "tfrecord" or len(listing.ending(*_ENDINGS, PREPRO)) == len(listing.entries)
-    if not files or not (meant or _collector(files)):
+    if not files or not (meant or _collector(listing)):
         return None
     is_export = all(file.path.startswith(listing.datasets) for file in files)  # As `preprocess` writes them.
     return Sign(files[0].path, LayoutFit.LOOSE_SCANS if is_export else LayoutFit.CLEAR)
 
 
 def collect(listing: Listing, recipe: Recipe) -> Collection:
-    files = listing.ending(*_ENDINGS)
-    if collector := _collector(files):
+    if collector := _collector(listing):
         return collector(listing, recipe)
-    features = next(read_examples(files[0])).features
+    first = listing.ending(*_ENDINGS)[0]
+    features = next(read_examples(first)).features
     cause = f"It holds no older knee, brain or picture record: its features are {some(sorted(features), 8)}."
-    raise BadFile(files[0].path, cause, ONE_KIND)
+    raise BadFile(first.path, cause, ONE_KIND)
 
 
-def _collector(files: list[Entry]) -> _Collector | None:
+def _collector(listing: Listing) -> _Collector | None:
+    return listing.once("tfrecord", lambda: _by_features(listing.ending(*_ENDINGS)))
+
+
+def _by_features(files: list[Entry]) -> _Collector | None:
     """By the names of a first record's features. Their values, which may take 400 MB, are not read."""
     for file in islice((file for file in files if file.size), _FILES_TRIED):
         names = _feature_names(file)
