@@ -1,10 +1,10 @@
 """DICOM: classic and enhanced images as volumes, and SEG and RTSTRUCT as named structures.
 
-elements ─ header ─ series ─┬─ kinds ─ frames ─ stack ─ volume     an image
-                            └─ labels ─ segmentation, contours     its labels, through placement
-
-case_volume ─ derived ─┬─ writer                                   a prediction as a SEG
-                       └─ rtstruct_writer, with outlines           and as an RTSTRUCT
+elements ─ header ─ series ─ kinds ─ frames ─ stack    which files make a volume
+scans ─┬─ volume ─ pixels                              its voxels
+       └─ labels ─ segmentation, contours              its labels, through placement
+case_volume ─ derived ─┬─ seg_writer                   a prediction as a SEG
+                       └─ rtstruct_writer              and as an RTSTRUCT, through outlines
 """
 
 from contextlib import ExitStack
@@ -26,7 +26,7 @@ def _open(source: Source, files: ExitStack, recipe: Recipe) -> Scan:
 
 
 def _encode_seg(label: RestoredLabel) -> bytes:
-    from voxelbeam.transforms.formats.dicom.writer import as_seg
+    from voxelbeam.transforms.formats.dicom.seg_writer import as_seg
 
     return label.marked(as_seg(label), PREAMBLE_BYTES)
 

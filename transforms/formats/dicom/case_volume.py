@@ -41,7 +41,12 @@ class VolumeFinder:
     def _recorded(self, label: RestoredLabel) -> Item | None:
         path, name = label.first_slice[0], label.channels[label.leading_channel]
         volumes = self._around(path, label.files)
-        item = next((item for item in volumes.get(path, ()) if _first_slice(item) == label.first_slice), None)
+        begun = (
+            item
+            for item in volumes.get(path, ())
+            if item.stack and item.stack.first_slice(item.files) == label.first_slice
+        )
+        item = next(begun, None)
         if item and label.leading_channel and not _is_frame(item, label.case_id):
             # A table's cell is recorded by its first frame, also where the others are channels too.
             return next((frame for frame in _with_frames([item], volumes) if _is_frame(frame, name)), item)
@@ -107,12 +112,6 @@ def _with_frames(items: list[Item], volumes: dict[str, list[Item]]) -> list[Item
     scans = {item.scan for item in items if item.frame}
     frames = [item for own in volumes.values() for item in own if item.scan in scans] if scans else []
     return list({item.id: item for item in (*items, *frames)}.values())
-
-
-def _first_slice(item: Item) -> tuple[str, int]:
-    assert item.stack
-    first = item.stack.slices[0]
-    return item.files[first.file].path, first.frame
 
 
 def _lies_on(item: Item, grid: Grid) -> bool:

@@ -14,11 +14,13 @@ from voxelbeam.transforms.formats.dicom.placement import (
     Drawing,
     DrawnOn,
     Layers,
+    SourceImages,
     distinct_depths,
     least_gap,
     lps_affine,
     paint,
 )
+from voxelbeam.transforms.formats.dicom.planes import FARTHEST_MILLIMETRES
 from voxelbeam.transforms.formats.dicom.polygons import fill, fill_nested, trace
 from voxelbeam.transforms.formats.dicom.references import (
     CLOSED,
@@ -28,10 +30,8 @@ from voxelbeam.transforms.formats.dicom.references import (
     regions_by_name,
     rois_by_name,
 )
-from voxelbeam.transforms.formats.dicom.source_images import SourceImages
 from voxelbeam.transforms.voxels.arrays import Array
 
-_FARTHEST_MILLIMETRES = 1e6
 _PARALLEL_PLANES = 0.2  # How far a contour may stray from one of the grid's planes, in planes.
 _FLAT_MILLIMETRES = 0.5
 _ROUNDING_MILLIMETRES = 0.02
@@ -228,6 +228,6 @@ def _ends(stroke: _Contour) -> Array:
 
 def _points(contour: Elements) -> Array:
     numbers = np.array(contour.numbers(tags.CONTOUR_DATA))
-    if len(numbers) % 3 or np.abs(numbers).max(initial=0) > _FARTHEST_MILLIMETRES:
+    if len(numbers) % 3 or np.abs(numbers).max(initial=0) > FARTHEST_MILLIMETRES:
         raise ValueError("a contour's numbers are not points")
     return numbers.reshape(-1, 3)

@@ -1,7 +1,8 @@
 """Copies: files that claim to be one instance, and images that repeat another under a UID of their own."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
@@ -75,12 +76,16 @@ def _facts(image: Image, by_number: bool) -> object:
     return image.frame._replace(acquisition=acquisition), image.number, image.header.uptake
 
 
-def _digest(image: Image) -> bytes:
-    header = image.header
+@contextmanager
+def _pixels(header: Header) -> Iterator[PixelData]:
     assert header.encoding
-    with storage.open(header.file) as stream, reading(image.path):
-        pixels = PixelData(stream, header.encoding, header.offset).frame(image.number)
-    return xxhash.xxh3_128_digest(np.ascontiguousarray(pixels).data)
+    with storage.open(header.file) as stream, reading(header.file.path):
+        yield PixelData(stream, header.encoding, header.offset)
+
+
+def _digest(image: Image) -> bytes:
+    with _pixels(image.header) as pixels:
+        return xxhash.xxh3_128_digest(np.ascontiguousarray(pixels.frame(image.number)).data)
 
 
 def _difference(kept: Header, twin: Header) -> str:
@@ -115,15 +120,7 @@ def _values_differ(kept: Header, twin: Header) -> bool:
     if kept.encoding.frames != twin.encoding.frames:
         return True
     try:
-        with (
-            storage.open(kept.file) as first,
-            storage.open(twin.file) as second,
-            reading(twin.file.path),
-        ):
-            one, other = (
-                PixelData(first, kept.encoding, kept.offset),
-                PixelData(second, twin.encoding, twin.offset),
-            )
+        with _pixels(kept) as one, _pixels(twin) as other:
             return not all(np.array_equal(one.frame(n), other.frame(n)) for n in range(kept.encoding.frames))
     except BadFile:  # A damaged copy adds nothing, and damage to the kept file shows when that is read.
         return False

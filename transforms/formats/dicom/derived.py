@@ -4,7 +4,6 @@ import io
 import re
 import threading
 import warnings
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib.metadata import version
@@ -22,7 +21,7 @@ from voxelbeam.storage import Entry
 from voxelbeam.transforms.formats.dicom.case_volume import OTHER_FORMAT, VolumeFinder
 from voxelbeam.transforms.formats.dicom.header import read_header
 from voxelbeam.transforms.formats.dicom.stack import Stack
-from voxelbeam.transforms.formats.segments import Code, Segments
+from voxelbeam.transforms.formats.segments import Code, Segment, Segments
 from voxelbeam.transforms.formats.writer import RestoredLabel
 from voxelbeam.transforms.voxels.orientation import axes_towards, oriented_view
 
@@ -59,8 +58,8 @@ class LabelledSeries:
 
     def __init__(self, label: RestoredLabel) -> None:
         volume = label.kept.setdefault("volumes", VolumeFinder()).volume_of(label)
-        self.stack: Stack = volume.stack
-        stack = self.stack
+        stack: Stack = volume.stack
+        self.stack = stack
         self.planes = oriented_view(label.voxels, axes_towards(in_millimetres(label.grid), stack.grid))
         if not stack.is_even:  # A segmentation belongs on the true slices, and not on those between them.
             self.planes = self.planes[np.rint(stack.depths / stack.gap).astype(int)]
@@ -80,12 +79,6 @@ class LabelledSeries:
         """What tells this volume from any other."""
         start = self.stack.slices[0]
         return self.images[start.file].SOPInstanceUID, start.frame
-
-    def slices_by_series(self) -> dict[str, list[int]]:
-        by_series = defaultdict(list)
-        for k, one in enumerate(self.stack.slices):
-            by_series[self.images[one.file].SeriesInstanceUID].append(k)
-        return by_series
 
     def slice_reference(self, k: int) -> Dataset:
         one = self.stack.slices[k]
@@ -180,6 +173,25 @@ def coded(code: Code | None, **modifiers: Any) -> list[Dataset] | None:
     return [
         item(CodeValue=code.value, CodingSchemeDesignator=code.scheme, CodeMeaning=code.meaning, **modifiers)
     ]
+
+
+def codes_of(segment: Segment, type_keyword: str) -> dict[str, Any]:
+    """The elements that say what a structure is. The two kinds of file differ in the keyword of its type."""
+    return {
+        "SegmentedPropertyCategoryCodeSequence": coded(segment.category),
+        type_keyword: coded(
+            segment.type, SegmentedPropertyTypeModifierCodeSequence=coded(segment.type_modifier)
+        ),
+        "AnatomicRegionSequence": coded(
+            segment.region, AnatomicRegionModifierSequence=coded(segment.region_modifier)
+        ),
+    }
+
+
+def algorithm_of(segment: Segment) -> tuple[str, str | None]:
+    """The type and the name of what has drawn a structure. A hand has no name."""
+    kind = segment.algorithm_type or "AUTOMATIC"
+    return kind, None if kind == "MANUAL" else segment.algorithm_name or ALGORITHM
 
 
 def encoded(dataset: Dataset, syntax: uid.UID) -> bytes:

@@ -31,8 +31,7 @@ from voxelbeam.transforms.formats.dicom.elements import (
 )
 from voxelbeam.transforms.formats.dicom.mapping import Mapping, mappings_of, states_unit
 from voxelbeam.transforms.formats.dicom.pixels import Encoding, encoding_of, has_pixels
-from voxelbeam.transforms.formats.dicom.planes import Plane as Plane
-from voxelbeam.transforms.formats.dicom.planes import plane_of as plane_of
+from voxelbeam.transforms.formats.dicom.planes import Plane, plane_of
 from voxelbeam.transforms.formats.dicom.references import References, read_references
 from voxelbeam.transforms.formats.dicom.suv import IN_ONE_ZONE, Uptake, read_uptake
 from voxelbeam.transforms.formats.scan import FETCH_AGAIN, failed_download
@@ -40,7 +39,7 @@ from voxelbeam.transforms.formats.scan import FETCH_AGAIN, failed_download
 FLAT_MODALITIES = ("DX", "CR", "MG")
 MODALITIES = ("CT", "MR", "PT", *FLAT_MODALITIES)
 LOCALISER = "localisers"
-USE_DCM2NIIX = (
+_USE_DCM2NIIX = (
     "Convert it with dcm2niix, and build its NIfTI files, with --truth none if they have no labels. For those of "
     "several volumes, add --frames channels or --frames cases."
 )
@@ -246,7 +245,7 @@ def _is_flat(header: Header, elements: Elements) -> bool:
     if is_radiograph:
         return not own or elements.number(tags.NUMBER_OF_FRAMES) <= 1  # The rest is tomosynthesis.
     first = FrameGroups(elements, elements.item(tags.SHARED_FUNCTIONAL_GROUPS), own)
-    if all(plane_of(first)[:2]) and (own or elements.number(tags.NUMBER_OF_FRAMES) <= 1):
+    if plane_of(first).is_placed and (own or elements.number(tags.NUMBER_OF_FRAMES) <= 1):
         return False
     if first.items(tags.PLANE_POSITION_VOLUME):
         cause = "it is a volume that does not say where it lies in the patient"
@@ -288,7 +287,7 @@ def _image(header: Header, dicom: DicomFile) -> Header:
     elements = dicom.elements
     encoding, offset = encoding_of(dicom, header.file.size)
     if "MOSAIC" in elements.text(tags.IMAGE_TYPE).upper():
-        raise Refusal("it is a mosaic, which holds a volume's slices side by side", USE_DCM2NIIX)
+        raise Refusal("it is a mosaic, which holds a volume's slices side by side", _USE_DCM2NIIX)
     if elements.items(tags.MODALITY_LUT):
         raise Refusal(
             "its values go through a modality look-up table, which is not applied",
@@ -346,7 +345,7 @@ def _frames(header: Header, elements: Elements, groups: list[FrameGroups], count
     """`groups` is empty where a file of several frames describes them all as one."""
     is_tomogram = _is_tomogram(header, elements) and tags.PER_FRAME_FUNCTIONAL_GROUPS not in elements
     if not groups and not (header.is_flat or is_tomogram or header.modality == "RTDOSE"):
-        raise Refusal(f"it has {count:,} frames, and does not say where they lie", USE_DCM2NIIX)
+        raise Refusal(f"it has {count:,} frames, and does not say where they lie", _USE_DCM2NIIX)
     if not groups and count > _MOST_UNDESCRIBED_FRAMES:
         cause = f"it has {count:,} frames, and {_MOST_UNDESCRIBED_FRAMES:,} are read of one file"
         raise Refusal(cause, "Export it in several parts.")

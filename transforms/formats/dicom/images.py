@@ -8,7 +8,7 @@ import numpy as np
 
 from voxelbeam.transforms.formats.dicom.acquisition import Acquisition
 from voxelbeam.transforms.formats.dicom.header import Frame, Header
-from voxelbeam.transforms.formats.dicom.stack import Slice, Stack, axes_of
+from voxelbeam.transforms.formats.dicom.stack import Slice, Stack, axes_of, usual_gap
 from voxelbeam.transforms.formats.dicom.suv import Uptake, suv_factors
 from voxelbeam.transforms.voxels.arrays import Array
 
@@ -77,8 +77,7 @@ class Pile:
     @property
     def step(self) -> float:
         """The usual distance between its planes, or 0 if it has only one."""
-        gaps = np.sort(np.diff(self.depths))
-        return float(gaps[(len(gaps) - 1) // 2]) if len(gaps) else 0.0
+        return usual_gap(self.depths)
 
     @property
     def thickness(self) -> float:
@@ -114,7 +113,7 @@ class Pile:
         return bool(is_near) and len(self.depths) == len(other.depths) and self.lies_within(other)
 
     @functools.cached_property
-    def outline(self) -> Stack:
+    def as_stack(self) -> Stack:
         """A stack with a slice in each plane, which tells whether they are even and in line."""
         plane = self.first.frame.plane
         slices = (Slice(0, 0, 0, 0, images[0].frame.plane.position, 1, 0, 1) for images in self.planes)
@@ -169,23 +168,26 @@ def stack_of(images: Sequence[Image], uptakes: Sequence[Uptake] = ()) -> Stack:
     )
 
 
-def like_geometries(geometries: Iterable[Geometry]) -> dict[Geometry, Geometry]:
-    """For each orientation and spacing, the first of those that differ from it only by rounding."""
+def like_geometries(images: Iterable[Image]) -> list[Geometry]:
+    """Each image's. Of those that differ only by rounding, the first stands for all."""
+    geometries = [(image.frame.plane.orientation, image.frame.plane.spacing) for image in images]
     firsts: list[Geometry] = []
     like = {}
     for geometry in sorted(set(geometries)):
-        matches = (
-            first for first in firsts if are_parallel(first[0], geometry[0]) and _alike(first[1], geometry[1])
-        )
-        like[geometry] = next(matches, geometry)
+        like[geometry] = next((first for first in firsts if _are_alike(first, geometry)), geometry)
         if like[geometry] is geometry:
             firsts.append(geometry)
-    return like
+    return [like[geometry] for geometry in geometries]
 
 
-def are_parallel(first: Sequence[float], second: Sequence[float]) -> bool:
+def are_parallel(first: Frame, second: Frame) -> bool:
+    return _point_alike(first.plane.orientation, second.plane.orientation)
+
+
+def _point_alike(first: Sequence[float], second: Sequence[float]) -> bool:
     return all(abs(one - other) <= _SAME_DIRECTION for one, other in zip(first, second, strict=True))
 
 
-def _alike(first: Sequence[float], second: Sequence[float]) -> bool:
-    return all(abs(one / other - 1) <= _SAME_SPACING for one, other in zip(first, second, strict=True))
+def _are_alike(first: Geometry, second: Geometry) -> bool:
+    ratios = (one / other for one, other in zip(first[1], second[1], strict=True))
+    return _point_alike(first[0], second[0]) and all(abs(ratio - 1) <= _SAME_SPACING for ratio in ratios)

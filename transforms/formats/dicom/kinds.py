@@ -18,9 +18,8 @@ ONE_EXPORT = "Keep the files of one acquisition, or export the series again."
 
 _JOINED = Correction(2, "Slices that follow each other are now one volume, whatever their image types.")
 _REPEATED = Correction(2, "Images that repeat a position are now copies or frames, and no fault.")
-_WIDEST_JOINT = (
-    3.5  # In steps. So slices that are missing where two parts meet are a fault, and not two halves.
-)
+# In steps. So slices that are missing where two parts meet are a fault, and not two halves.
+_WIDEST_JOINT = 3.5
 _SAME_STEP = 0.1
 
 
@@ -35,18 +34,16 @@ class Kind:
 def kinds_of(images: Sequence[Image]) -> tuple[list[Kind], list[Entry], list[Entry]]:
     """The kinds among a series' `images`, the files that are copies, and those that are lone strays."""
     for image in images:
-        plane = image.frame.plane
-        if not (plane.position and plane.orientation and plane.spacing):
+        if not image.frame.plane.is_complete:
             cause = "It does not state its position, orientation and pixel spacing."
             raise BadFile(image.path, cause, "Export it again, with its geometry.")
-    geometries = like_geometries(image.frame.plane[1:3] for image in images)
     by_grid: dict[object, dict[object, list[Image]]] = defaultdict(lambda: defaultdict(list))
-    for image in images:
-        by_grid[image.size, geometries[image.frame.plane[1:3]]][traits(image)].append(image)
+    for image, geometry in zip(images, like_geometries(images), strict=True):
+        by_grid[image.size, geometry][traits(image)].append(image)
     kinds = []
     for _, by_traits in sorted(by_grid.items()):
         piles = (pile for _, alike in sorted(by_traits.items()) for pile in _by_echo(Pile(alike)))
-        kinds += _joined(list(map(_each_once, piles)))
+        kinds += _joined(list(map(_without_copies, piles)))
     kept = {image.header.file for kind in kinds for image in kind.pile.images}
     copies = [file for file in dict.fromkeys(image.header.file for image in images) if file not in kept]
     kinds, strays = _without_strays(kinds)
@@ -67,7 +64,7 @@ def _by_echo(pile: Pile) -> list[Pile]:
     return [Pile(image for image in pile.images if image.frame.echo == echo) for echo in echoes]
 
 
-def _each_once(pile: Pile) -> Kind:
+def _without_copies(pile: Pile) -> Kind:
     return Kind(Pile(without_equal_repeats(pile.planes)), (_REPEATED,)) if pile.has_repeats else Kind(pile)
 
 
@@ -97,7 +94,7 @@ def _make_one_stack(piles: Sequence[Pile]) -> bool:
     whole = Pile(image for pile in piles for image in pile.images)
     if whole.has_repeats or len(whole.depths) < 3 or are_rivals(piles):
         return False
-    return whole.outline.is_even and not whole.outline.crooked_slice()
+    return whole.as_stack.is_even and not whole.as_stack.crooked_slice()
 
 
 def _unlikeness(one: Pile, other: Pile) -> tuple[bool, float, int]:
@@ -110,7 +107,7 @@ def _follow_each_other(one: Pile, other: Pile) -> bool:
     nearest, step = float(other.distances_to(one).min()), max(one.step, other.step) or one.thickness
     if nearest < one.same_plane or len(one.planes[0]) != len(other.planes[0]) or are_rivals([one, other]):
         return False
-    whole = Pile([*one.images, *other.images]).outline
+    whole = Pile([*one.images, *other.images]).as_stack
     if whole.crooked_slice():
         return False
     is_next = abs(nearest - step) <= _SAME_STEP * step
@@ -134,12 +131,10 @@ def _without_strays(kinds: list[Kind]) -> tuple[list[Kind], list[Entry]]:
     """A lone image is a volume only where its series has no stack and no other plane."""
     stacks = [kind for kind in kinds if len(kind.pile.images) > 1]
     lone = [kind.pile.first for kind in kinds if len(kind.pile.images) == 1]
-    if not stacks and all(are_parallel(lone[0].frame.plane[1], image.frame.plane[1]) for image in lone):
+    if not stacks and all(are_parallel(lone[0].frame, image.frame) for image in lone):
         return kinds, []
     for image, other in itertools.product(lone, (kind.pile.first for kind in stacks)):
-        if traits(image)[:3] == traits(other)[:3] and are_parallel(
-            image.frame.plane[1], other.frame.plane[1]
-        ):
+        if traits(image)[:3] == traits(other)[:3] and are_parallel(image.frame, other.frame):
             cause = f"Its size, spacing or echo differs from its series', as in {other.path}."
             raise BadFile(image.path, cause, ONE_EXPORT)
     return stacks, list(dict.fromkeys(image.header.file for image in lone))
@@ -158,6 +153,6 @@ def variant(kind: Kind, kinds: Sequence[Kind]) -> str:
     words += [word.lower() for word in frame.image_type.split("\\") if word and word not in shared]
     if kind.pile.first.header.modality == "RTDOSE":  # Its DoseSummationType, such as plan or beam.
         words = list(filter(None, dict.fromkeys([*words, frame.image_type.rpartition("\\")[2].lower()])))
-    if not all(are_parallel(frame.plane.orientation, other.plane.orientation) for other in alike):
+    if not all(are_parallel(frame, other) for other in alike):
         words.append(("sagittal", "coronal", "axial")[np.abs(axes_of(frame.plane.orientation)[2]).argmax()])
     return " ".join(words)

@@ -15,9 +15,8 @@ from voxelbeam.transforms.case import Correction, Source
 from voxelbeam.transforms.formats.dicom import tags
 from voxelbeam.transforms.formats.dicom.contours import StructureSet
 from voxelbeam.transforms.formats.dicom.elements import Refusal, read_elements, read_start, reading
-from voxelbeam.transforms.formats.dicom.placement import DrawnOn, reaches_outside
+from voxelbeam.transforms.formats.dicom.placement import DrawnOn, SourceImages, reaches_outside
 from voxelbeam.transforms.formats.dicom.segmentation import Segmentation
-from voxelbeam.transforms.formats.dicom.source_images import SourceImages
 from voxelbeam.transforms.formats.scan import Scan
 from voxelbeam.transforms.voxels.arrays import Array
 

@@ -19,7 +19,7 @@ def lie_in_one_plane(headers: Sequence[Header]) -> bool:
             first = first or frame.plane
             if frame.plane != first:
                 return False
-    return bool(first and first.position and first.orientation and first.spacing)
+    return bool(first and first.is_complete)
 
 
 def lined_up(slices: Sequence[Sequence[Header]]) -> Iterator[list[int]]:
@@ -31,10 +31,9 @@ def lined_up(slices: Sequence[Sequence[Header]]) -> Iterator[list[int]]:
         study = header.subject, header.study, header.frame_of_reference, header.modality
         alike[study, header.description, header.reason, image.size].append(place)
     for places in alike.values():
-        geometries = like_geometries(firsts[place].frame.plane[1:3] for place in places)
         by_grid = defaultdict(list)
-        for place in places:
-            by_grid[geometries[firsts[place].frame.plane[1:3]]].append(place)
+        for place, geometry in zip(places, like_geometries(firsts[one] for one in places), strict=True):
+            by_grid[geometry].append(place)
         for parallel in by_grid.values():
             for group in _by_series_number(parallel, firsts):
                 is_volume = _is_volume(Pile(firsts[place] for place in group))
@@ -53,7 +52,7 @@ def _by_series_number(places: list[int], firsts: Sequence[Image]) -> list[list[i
 
 def _is_volume(pile: Pile) -> bool:
     """Two slices always line up, and a volume may lack one, so being close together counts too."""
-    outline = pile.outline
+    stack = pile.as_stack
     is_close = 0 < pile.step <= _WIDEST_UNEVEN_STEP * pile.thickness
-    is_in_line = not outline.crooked_slice() and (len(pile.depths) > 2 or not outline.tilt)
-    return is_in_line and (is_close or (len(pile.depths) > 2 and outline.is_even))
+    is_in_line = not stack.crooked_slice() and (len(pile.depths) > 2 or not stack.tilt)
+    return is_in_line and (is_close or (len(pile.depths) > 2 and stack.is_even))

@@ -43,7 +43,7 @@ class Mapping(NamedTuple):
         return not self.table and self.first <= low and high <= self.last
 
 
-def unit_of(mapping: Elements) -> str:
+def _unit_of(mapping: Elements) -> str:
     """By the name that PET's Units or a rescale type would give it."""
     code = mapping.item(tags.MEASUREMENT_UNITS_CODE)
     return unit_named(code.text(tags.CODE_VALUE).upper()) if code else ""
@@ -56,7 +56,7 @@ def unit_named(name: str) -> str:
 def states_unit(groups: FrameGroups) -> bool:
     """Whether a frame's rescale or a mapping gives its values a unit."""
     units = {groups[tags.PIXEL_VALUE_TRANSFORMATION].text(tags.RESCALE_TYPE).upper()}
-    return not _NO_UNITS.issuperset([*units, *map(unit_of, groups.items(tags.REAL_WORLD_VALUE_MAPPING))])
+    return not _NO_UNITS.issuperset([*units, *map(_unit_of, groups.items(tags.REAL_WORLD_VALUE_MAPPING))])
 
 
 def mappings_of(frames: Sequence[FrameGroups], encoding: Encoding) -> list[list[Mapping]]:
@@ -65,7 +65,7 @@ def mappings_of(frames: Sequence[FrameGroups], encoding: Encoding) -> list[list[
     if encoding.colour or not any(stated):
         return [[] for _ in frames]
     # Where each frame has a slope of its own, one of them may be 1 by chance.
-    quantities = [frozenset(map(unit_of, items)) for items in stated]
+    quantities = [frozenset(map(_unit_of, items)) for items in stated]
     rescaled = {own for own, groups in zip(quantities, frames, strict=True) if _is_rescaled(groups)}
     chosen = [
         [] if quantity in rescaled else _chosen([_mapping(item, encoding) for item in items], groups)
@@ -136,7 +136,7 @@ def _mapping(item: Elements, encoding: Encoding) -> Mapping:
         raise Refusal("its table of real-world values does not have an entry for each value that it maps")
     if not all(map(math.isfinite, (*slope, *intercept, *table))):
         raise Refusal("its mapping to real-world values holds what is not a number")
-    return Mapping(first, last, (*slope, 1.0)[0], (*intercept, 0.0)[0], table, unit_of(item))
+    return Mapping(first, last, (*slope, 1.0)[0], (*intercept, 0.0)[0], table, _unit_of(item))
 
 
 def _range(item: Elements, encoding: Encoding) -> tuple[float, float]:

@@ -10,7 +10,7 @@ from voxelbeam.transforms.formats.dicom import tags
 from voxelbeam.transforms.formats.dicom.elements import Elements, FrameGroups, Refusal
 from voxelbeam.transforms.voxels.arrays import Array
 
-_FARTHEST_MILLIMETRES = 1e6
+FARTHEST_MILLIMETRES = 1e6
 _FINEST_MILLIMETRES = 1e-6
 _CENTIMETRES = 3  # Among the physical units of an ultrasound region.
 _SAME_MILLIMETRES = 0.01
@@ -26,6 +26,15 @@ class Plane(NamedTuple):
     """Between rows, and between columns."""
     thickness: float
 
+    @property
+    def is_placed(self) -> bool:
+        return bool(self.position and self.orientation)
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether it tells where each pixel lies."""
+        return self.is_placed and bool(self.spacing)
+
 
 def plane_of(groups: FrameGroups) -> Plane:
     """Raises a `Refusal` for a geometry that cannot be."""
@@ -36,7 +45,7 @@ def _plane(positioned: Elements, oriented: Elements, measures: Elements) -> Plan
     position, orientation = positioned.numbers(tags.IMAGE_POSITION), oriented.numbers(tags.IMAGE_ORIENTATION)
     spacing = measures.numbers(tags.PIXEL_SPACING) or measures.numbers(tags.IMAGER_PIXEL_SPACING)
     thickness = abs(measures.number(tags.SPACING_BETWEEN_SLICES) or measures.number(tags.SLICE_THICKNESS))
-    if len(position) not in (0, 3) or math.hypot(*position, thickness) > _FARTHEST_MILLIMETRES:
+    if len(position) not in (0, 3) or math.hypot(*position, thickness) > FARTHEST_MILLIMETRES:
         raise Refusal(f"its position is {position[:4]} and its thickness {thickness:g}")
     if orientation and not _is_orthonormal(orientation):
         raise Refusal(f"its orientation {orientation[:7]} is not two perpendicular directions")
@@ -48,7 +57,7 @@ def _plane(positioned: Elements, oriented: Elements, measures: Elements) -> Plan
 def _spacing(stated: tuple[float, ...]) -> tuple[float, ...]:
     if not any(stated):
         return ()
-    if len(stated) != 2 or not _FINEST_MILLIMETRES < min(stated) <= max(stated) < _FARTHEST_MILLIMETRES:
+    if len(stated) != 2 or not _FINEST_MILLIMETRES < min(stated) <= max(stated) < FARTHEST_MILLIMETRES:
         raise Refusal(f"its pixel spacing is {stated[:3]}")
     return stated
 
@@ -62,7 +71,7 @@ def _is_orthonormal(orientation: tuple[float, ...]) -> bool:
 
 
 def of_dose(elements: Elements, first: Plane, frames: int) -> list[Plane]:
-    if frames == 1 or not (first.position and first.orientation):
+    if frames == 1 or not first.is_placed:
         return [first] * frames
     offsets = np.array(elements.numbers(tags.GRID_FRAME_OFFSET_VECTOR))
     if len(offsets) != frames:
@@ -89,7 +98,7 @@ def of_tomogram(elements: Elements, own: Plane, frames: int) -> list[Plane]:
     # Where each slice is a file, the detector may state the whole volume's position.
     by_detector = (frames > 1 or not own.position) and detector.numbers(tags.IMAGE_POSITION)
     first = _plane(detector, detector, elements) if by_detector else own
-    if frames == 1 or not (first.position and first.orientation):
+    if frames == 1 or not first.is_placed:
         return [first] * frames
     if not (spacing := elements.number(tags.SPACING_BETWEEN_SLICES)):
         raise Refusal("it does not state its SpacingBetweenSlices, whose sign tells in which order they lie")
@@ -100,7 +109,7 @@ def of_tomogram(elements: Elements, own: Plane, frames: int) -> list[Plane]:
 
 
 def _along_normal(first: Plane, offsets: Array) -> list[Plane]:
-    if not (farthest := np.abs(offsets).max()) < _FARTHEST_MILLIMETRES:
+    if not (farthest := np.abs(offsets).max()) < FARTHEST_MILLIMETRES:
         raise Refusal(f"its frames lie {farthest:g} mm apart")
     positions = (first.position + np.outer(offsets, _normal(first))).tolist()
     return [first._replace(position=tuple(position)) for position in positions]

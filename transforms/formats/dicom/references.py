@@ -75,7 +75,7 @@ def _images(items: list[Elements]) -> list[ImageReference]:
 
 def segment_names(elements: Elements) -> dict[int, str]:
     """A SEG's segments by number. A label map may describe its background too, which is none."""
-    background = background_values(elements) if elements.text(tags.SEGMENTATION_TYPE) == "LABELMAP" else ()
+    background = background_values(elements)
     return {number: name for number, name in described_names(elements).items() if number not in background}
 
 
@@ -97,6 +97,8 @@ def described_names(elements: Elements) -> dict[int, str]:
 
 def background_values(elements: Elements) -> set[int]:
     """The values of a label map that are no structure: its padding, and 0 unless that is described as another."""
+    if elements.text(tags.SEGMENTATION_TYPE) != "LABELMAP":
+        return set()
     segments = elements.items(tags.SEGMENTS)
     zero = next((one for one in segments if one.unsigned(tags.SEGMENT_NUMBER) == 0), None)
     padding = (

@@ -12,17 +12,17 @@ from datetime import datetime
 import numpy as np
 import xxhash
 from pydicom import Dataset, uid
-from pydicom.datadict import tag_for_keyword
 from pydicom.filebase import DicomBytesIO
 from pydicom.filewriter import write_dataset
 from pydicom.valuerep import CUSTOMIZABLE_CHARSET_VR
 
 from voxelbeam.errors import BadFile
+from voxelbeam.transforms.formats.dicom import tags
 from voxelbeam.transforms.formats.dicom.derived import (
-    ALGORITHM,
     LONGEST_NAME_BYTES,
     LabelledSeries,
-    coded,
+    algorithm_of,
+    codes_of,
     encoded,
     item,
     series_elements,
@@ -31,6 +31,7 @@ from voxelbeam.transforms.formats.dicom.derived import (
     without_warnings,
 )
 from voxelbeam.transforms.formats.dicom.display_colours import distinct_colours, to_rgb
+from voxelbeam.transforms.formats.dicom.elements import ITEM
 from voxelbeam.transforms.formats.dicom.outlines import outlines_of
 from voxelbeam.transforms.formats.dicom.stack import axes_of
 from voxelbeam.transforms.formats.segments import RTSTRUCT_KEYS, Segment
@@ -42,11 +43,6 @@ _OWN_KEYWORDS = {"ContentLabel": "StructureSetLabel", "ContentDescription": "Str
 _LONGEST_DESCRIPTION_BYTES = 1024
 # With its sign and an exponent, each still fits a decimal string's 16 characters.
 _POINT = b"%.10g\\%.10g\\%.10g"
-_ITEM = 0xFFFEE000
-_TYPE, _COUNT, _DATA = (
-    tag_for_keyword(keyword) or 0
-    for keyword in ("ContourGeometricType", "NumberOfContourPoints", "ContourData")
-)
 
 
 def as_rtstruct(label: RestoredLabel) -> bytes:
@@ -113,12 +109,14 @@ def _instance(series: LabelledSeries, content: str) -> Dataset:
 
 
 def _references(series: LabelledSeries, space: str) -> Dataset:
+    by_series = defaultdict(list)
+    for k, one in enumerate(series.stack.slices):
+        by_series[series.images[one.file].SeriesInstanceUID].append(series.slice_reference(k))
     study = item(
         ReferencedSOPClassUID=_STUDY_CLASS,
         ReferencedSOPInstanceUID=series.first.StudyInstanceUID,
         RTReferencedSeriesSequence=[
-            item(SeriesInstanceUID=own, ContourImageSequence=list(map(series.slice_reference, slices)))
-            for own, slices in series.slices_by_series().items()
+            item(SeriesInstanceUID=own, ContourImageSequence=images) for own, images in by_series.items()
         ],
     )
     return item(FrameOfReferenceUID=space, RTReferencedStudySequence=[study])
@@ -136,11 +134,11 @@ def _contours(series: LabelledSeries, background: int) -> Mapping[int, bytes]:
         )
         numbers = (np.round(points, 6) + 0.0).ravel().tolist()
         start = _implicit(item(ContourImageSequence=[series.slice_reference(k)]))
-        start += _element(_TYPE, b"CLOSED_PLANAR")
+        start += _element(tags.CONTOUR_GEOMETRIC_TYPE, b"CLOSED_PLANAR")
         for value, (first, end) in zip(values.tolist(), itertools.pairwise(bounds.tolist()), strict=True):
             data = b"\\".join([_POINT] * (end - first)) % tuple(numbers[3 * first : 3 * end])
-            contour = start + _element(_COUNT, b"%d" % (end - first)) + _element(_DATA, data)
-            items[value].append(_element(_ITEM, contour))
+            count = _element(tags.NUMBER_OF_CONTOUR_POINTS, b"%d" % (end - first))
+            items[value].append(_element(ITEM, start + count + _element(tags.CONTOUR_DATA, data)))
     return {value: b"".join(items.pop(value)) for value in list(items)}
 
 
@@ -181,14 +179,14 @@ def _colours(segments: Sequence[Segment]) -> list[tuple[int, ...]]:
 
 def _roi(space: str, number: int, segment: Segment, name: str, short: str) -> Dataset:
     whole = short_name(name, _LONGEST_DESCRIPTION_BYTES)
-    is_manual = segment.algorithm_type == "MANUAL"
+    kind, algorithm_name = algorithm_of(segment)
     return item(
         ROINumber=number,
         ReferencedFrameOfReferenceUID=space,
         ROIName=short,
         ROIDescription=segment.description or (whole if whole != short else None),
-        ROIGenerationAlgorithm=segment.algorithm_type or "AUTOMATIC",
-        ROIGenerationDescription=None if is_manual else segment.algorithm_name or ALGORITHM,
+        ROIGenerationAlgorithm=kind,
+        ROIGenerationDescription=algorithm_name,
     )
 
 
@@ -205,13 +203,7 @@ def _observation(number: int, segment: Segment) -> Dataset:
         ReferencedROINumber=number,
         RTROIInterpretedType="",
         ROIInterpreter="",
-        SegmentedPropertyCategoryCodeSequence=coded(segment.category),
-        RTROIIdentificationCodeSequence=coded(
-            segment.type, SegmentedPropertyTypeModifierCodeSequence=coded(segment.type_modifier)
-        ),
-        AnatomicRegionSequence=coded(
-            segment.region, AnatomicRegionModifierSequence=coded(segment.region_modifier)
-        ),
+        **codes_of(segment, "RTROIIdentificationCodeSequence"),
     )
 
 

@@ -128,13 +128,7 @@ class _Frames(Scan):
 
 def _scan(source: Source, files: ExitStack, recipe: Recipe, part: _Part, entries: Sequence[Entry]) -> Scan:
     if part.stack:
-        scan = VolumeScan(source, files, recipe, part.stack, entries)
-        units = {"CT": "HU", "PT": "SUV" if recipe.pet == "suv" else ""}
-        scan.unit = units.get(part.stack.modality, "")
-        # A restored SEG must tell it from the case's other channels, and from the other frames of its files.
-        first = part.stack.slices[0]
-        scan.header["first_slice"] = [entries[first.file].path, first.frame]
-        return scan
+        return VolumeScan(source, files, recipe, part.stack, entries)
     return LabelScan(source, files, recipe, entries[0], part.drawn_on)
 
 

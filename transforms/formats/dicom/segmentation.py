@@ -11,18 +11,19 @@ import numpy as np
 from voxelbeam.geometry import Grid
 from voxelbeam.transforms.formats.dicom import tags
 from voxelbeam.transforms.formats.dicom.elements import DicomFile, Refusal, frame_groups
-from voxelbeam.transforms.formats.dicom.header import Plane, plane_of
 from voxelbeam.transforms.formats.dicom.padded_bits import frame_starts
 from voxelbeam.transforms.formats.dicom.pixels import PixelData, encoding_of, pixel_length
 from voxelbeam.transforms.formats.dicom.placement import (
     Drawing,
     DrawnOn,
     Layers,
+    SourceImages,
     distinct_depths,
     least_gap,
     lps_affine,
     paint,
 )
+from voxelbeam.transforms.formats.dicom.planes import Plane, plane_of
 from voxelbeam.transforms.formats.dicom.references import (
     ImageReference,
     background_values,
@@ -30,7 +31,6 @@ from voxelbeam.transforms.formats.dicom.references import (
     images_of_frame,
     segment_names,
 )
-from voxelbeam.transforms.formats.dicom.source_images import SourceImages
 from voxelbeam.transforms.formats.dicom.stack import axes_of
 from voxelbeam.transforms.voxels.arrays import Array
 
@@ -50,7 +50,7 @@ class Segmentation:
         self.structures = tuple(dict.fromkeys(self._names.values()))
         self._shape = self._encoding.rows, self._encoding.columns
         self._planes = [plane_of(frame) for frame in groups]
-        self._has_positions = all(all(plane[:3]) for plane in self._planes)
+        self._has_positions = all(plane.is_complete for plane in self._planes)
         if not groups:
             raise Refusal("it does not describe its frames")
         self._states_gap = bool(groups[0][tags.PIXEL_MEASURES].number(tags.SPACING_BETWEEN_SLICES))
@@ -61,7 +61,7 @@ class Segmentation:
         self._segments = [
             frame[tags.SEGMENT_IDENTIFICATION].unsigned(tags.REFERENCED_SEGMENT_NUMBER) for frame in groups
         ]
-        background = background_values(elements) if self._is_label_map else set()
+        background = background_values(elements)
         self._frames: dict[int, list[int]] = defaultdict(list)
         for index, segment in enumerate(self._segments):
             numbers = np.unique(self._pixels.frame(index)).tolist() if self._is_label_map else [segment]
@@ -181,7 +181,7 @@ class Segmentation:
         planes = {}
         for index in frames:
             own = [known[image] for image in self._images[index] if image in known]
-            if len({plane.position for plane in own}) != 1 or not all(own[0][:3]):
+            if len({plane.position for plane in own}) != 1 or not own[0].is_complete:
                 cause = (
                     "it or its image states no positions, and its frames do not each refer to one of the image's "
                     "slices and have their size"

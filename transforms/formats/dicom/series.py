@@ -18,12 +18,12 @@ from voxelbeam.transforms.formats.dicom.header import (
     FLAT_MODALITIES,
     LOCALISER,
     Header,
-    Plane,
     is_named_localiser,
 )
 from voxelbeam.transforms.formats.dicom.images import Pile, former_stack_of, headers_of, images_of, stack_of
 from voxelbeam.transforms.formats.dicom.kinds import ONE_EXPORT, Kind, kinds_of, traits, variant
 from voxelbeam.transforms.formats.dicom.lone_slices import lie_in_one_plane, lined_up
+from voxelbeam.transforms.formats.dicom.planes import Plane
 from voxelbeam.transforms.formats.dicom.references import References
 from voxelbeam.transforms.formats.dicom.stack import Stack
 from voxelbeam.transforms.formats.scan import FETCH_AGAIN

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from voxelbeam.geometry import Grid
+from voxelbeam.storage import Entry
 from voxelbeam.transforms.formats.dicom.pixels import Encoding
 from voxelbeam.transforms.voxels.arrays import Array
 from voxelbeam.transforms.voxels.orientation import grid_of
@@ -112,8 +113,7 @@ class Stack:
 
     def unevenness(self) -> tuple[int, str]:
         """For slices that are not even: the one before the first odd gap, and a sentence on what is wrong."""
-        gaps = np.diff(self.depths)
-        usual = float(np.sort(gaps)[(len(gaps) - 1) // 2])
+        gaps, usual = np.diff(self.depths), usual_gap(self.depths)
         steps = np.rint(gaps / usual)
         wide = np.flatnonzero(steps > 1)
         if (
@@ -137,6 +137,10 @@ class Stack:
     def _between(self, index: int, share: float) -> str:
         start, stop = (np.array(one.position) for one in self.slices[index : index + 2])
         return "(" + ", ".join(f"{round(value, 2) + 0.0:g}" for value in start + (stop - start) * share) + ")"
+
+    def first_slice(self, files: Sequence[Entry]) -> tuple[str, int]:
+        """Its path and frame, which tell the volume from a case's other channels, and from others in its `files`."""
+        return files[self.slices[0].file].path, self.slices[0].frame
 
     @functools.cached_property
     def grid(self) -> Grid:
@@ -170,6 +174,12 @@ def axes_of(orientation: tuple[float, ...]) -> Array:
     axes = np.array([row, column, np.cross(row, column)])
     unit: Array = axes / np.linalg.norm(axes, axis=1, keepdims=True)
     return unit
+
+
+def usual_gap(depths: Array) -> float:
+    """The median one between ascending `depths`, or the lower of two, or 0 if there is none."""
+    gaps = np.sort(np.diff(depths))
+    return float(gaps[(len(gaps) - 1) // 2]) if len(gaps) else 0.0
 
 
 def _rounding(gap: float) -> float:

@@ -38,7 +38,9 @@ class VolumeScan(Scan):
         ):
             cause = "Some slices of its series are in colour, and some are grey."
             raise BadFile(entries[odd.file].path, cause, "Keep the files of one kind.")
-        self.grid, self.voxel_bytes = stack.grid, voxel_bytes(stack, self._suv)
+        self.grid, self.voxel_bytes = stack.grid, _voxel_bytes(stack, self._suv)
+        self.unit = {"CT": "HU", "PT": "SUV" if self._suv else ""}.get(stack.modality, "")
+        self.header["first_slice"] = list(stack.first_slice(entries))
         packed = any(encoding.is_compressed for encoding in stack.encodings)
         self.is_costly = packed or not stack.is_even or storage.is_remote(self.path)
         if not stack.is_even:
@@ -54,15 +56,15 @@ class VolumeScan(Scan):
             raise BadFile(self.path, cause, "Mend its header, or keep its own values with --pet raw.")
         if stack.tilt:
             self.warnings["gantry_tilt"] = f"{stack.tilt:.3g}°"
-        if hides_tissue(stack, stack.slices[0]):
+        if _hides_tissue(stack, stack.slices[0]):
             self.warnings["padding_in_tissue"] = "its padding value lies among those of tissue"
 
     def read_channels(self, take: Sequence[int]) -> list[Array]:
-        voxels = read_voxels(self._stack, self._entries, self._suv)
+        voxels = _read_voxels(self._stack, self._entries, self._suv)
         return [voxels if self.channels == 1 else voxels[:, index] for index in take]
 
 
-def read_voxels(stack: Stack, files: Sequence[Entry], suv: bool) -> Array:
+def _read_voxels(stack: Stack, files: Sequence[Entry], suv: bool) -> Array:
     """The volume `[k, j, i]` on `stack.grid`, from the stack's `files`. In colour it is `[k, 3, j, i]`.
 
     With `suv`, PET is given as SUV.
@@ -73,11 +75,8 @@ def read_voxels(stack: Stack, files: Sequence[Entry], suv: bool) -> Array:
         one = stack.slices[index]
         encoding = stack.encodings[one.encoding]
         if volume is None:  # Only now, when a frame has proved the header's size true.
-            shape = (
-                *stored.shape[:-2],
-                len(stack.slices),
-                *stored.shape[-2:],
-            )  # Each colour lies in one piece.
+            # Each colour lies in one piece.
+            shape = *stored.shape[:-2], len(stack.slices), *stored.shape[-2:]
             volume = np.moveaxis(np.empty(shape, np.int16 if whole else np.float32), -3, 0)
         if encoding.inverted:
             _invert(stored, encoding)
@@ -96,13 +95,13 @@ def read_voxels(stack: Stack, files: Sequence[Entry], suv: bool) -> Array:
     return volume if stack.is_even else _evened(volume, stack.depths, stack.even_depths)
 
 
-def voxel_bytes(stack: Stack, suv: bool) -> int:
-    """What one value of `read_voxels` will take, as far as the headers tell."""
+def _voxel_bytes(stack: Stack, suv: bool) -> int:
+    """What one value of `_read_voxels` will take, as far as the headers tell."""
     narrow = all(one.bits <= 16 and one.colour != colour.PALETTE for one in stack.encodings)
     return 2 if narrow and stack.is_even and _is_all_whole(stack, suv) else 4
 
 
-def hides_tissue(stack: Stack, one: Slice) -> bool:
+def _hides_tissue(stack: Stack, one: Slice) -> bool:
     """Whether a CT's padding value is one that tissue has too, so that honouring it would punch holes."""
     padding = stack.encodings[one.encoding].padding
     if padding is None or stack.modality != "CT":
@@ -123,7 +122,7 @@ def _stored_slices(stack: Stack, files: Sequence[Entry]) -> Iterator[tuple[int, 
             for index in indices:
                 one = stack.slices[index]
                 stored = pixels.frame(one.frame)
-                padded = None if hides_tissue(stack, one) else _padded(stored, encoding)
+                padded = None if _hides_tissue(stack, one) else _padded(stored, encoding)
                 stored = look_up(stored, one.frame, padded)
                 yield index, np.moveaxis(stored, 2, 0) if encoding.colour else stored, padded
 

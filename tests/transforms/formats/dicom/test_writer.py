@@ -32,7 +32,7 @@ from tests.scans import built
 from tests.transforms.formats.dicom.drawing import structures_in
 from tests.transforms.formats.dicom.test_on_request import dose, nuclear, ultrasound
 from voxelbeam import DataError, storage
-from voxelbeam.transforms.formats.dicom.writer import as_seg
+from voxelbeam.transforms.formats.dicom.seg_writer import as_seg
 from voxelbeam.transforms.formats.writer import RestoredLabel
 
 SHAPE = (6, 9, 11)

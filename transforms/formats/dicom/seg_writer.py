@@ -6,6 +6,7 @@ copies the spacing that they state.
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from datetime import datetime
 from importlib.metadata import version
 
@@ -18,7 +19,9 @@ from voxelbeam.transforms.formats.dicom import tags
 from voxelbeam.transforms.formats.dicom.derived import (
     ALGORITHM,
     LabelledSeries,
+    algorithm_of,
     coded,
+    codes_of,
     encoded,
     item,
     reference,
@@ -118,7 +121,9 @@ def _references(images: Sequence[Dataset]) -> Dataset:
 
 
 def _segment(number: int, name: str, segment: Segment) -> Dataset:
-    kind = segment.algorithm_type or "AUTOMATIC"
+    segment = replace(segment, category=segment.category or _TISSUE, type=segment.type or _TISSUE)
+    kind, algorithm_name = algorithm_of(segment)
+    cielab = segment.cielab or (segment.rgb and to_cielab(segment.rgb))
     algorithm = item(
         AlgorithmFamilyCodeSequence=coded(Code("123110", "DCM", "Artificial Intelligence")),
         AlgorithmName=ALGORITHM,
@@ -131,19 +136,12 @@ def _segment(number: int, name: str, segment: Segment) -> Dataset:
         SegmentLabel=segment.name or short_name(name),
         SegmentDescription=segment.description or None,
         SegmentAlgorithmType=kind,
-        SegmentAlgorithmName=None if kind == "MANUAL" else segment.algorithm_name or ALGORITHM,
+        SegmentAlgorithmName=algorithm_name,
         SegmentationAlgorithmIdentificationSequence=[algorithm] if is_own else None,
-        SegmentedPropertyCategoryCodeSequence=coded(segment.category or _TISSUE),
-        SegmentedPropertyTypeCodeSequence=coded(
-            segment.type or _TISSUE, SegmentedPropertyTypeModifierCodeSequence=coded(segment.type_modifier)
-        ),
-        AnatomicRegionSequence=coded(
-            segment.region, AnatomicRegionModifierSequence=coded(segment.region_modifier)
-        ),
-        RecommendedDisplayCIELabValue=list(segment.cielab or (segment.rgb and to_cielab(segment.rgb)))
-        or None,
+        RecommendedDisplayCIELabValue=list(cielab) or None,
         TrackingID=segment.tracking_id or None,
         TrackingUID=segment.tracking_uid or None,
+        **codes_of(segment, "SegmentedPropertyTypeCodeSequence"),
     )
 
 
