@@ -235,6 +235,21 @@ def test_faults(tmp_path):
         image_of(tif)
 
 
+def test_an_odd_tag_does_no_harm_though_tifffile_warns_of_it(tmp_path, caplog):
+    tifffile.imwrite(tmp_path / "a.tif", GREY, software=b"\x81\x8d")
+    tifffile.imread(tmp_path / "a.tif")
+    assert "invalid ASCII" in caplog.text
+    np.testing.assert_array_equal(image_of(tmp_path / "a.tif")[0][0, 0], GREY)
+
+
+@pytest.mark.parametrize("suffix", [".png", ".bmp", ".tif"])
+def test_a_palette_gives_red_green_and_blue_in_whatever_order_it_stores_them(tmp_path, suffix):
+    colours = np.uint8([[1, 2, 3], [40, 50, 60]])
+    with_palette(DISC, colours).save(tmp_path / f"a{suffix}")
+    channels = image_of(tmp_path / f"a{suffix}")[0]
+    np.testing.assert_array_equal(np.moveaxis(channels[:, 0], 0, -1), colours[DISC.astype(int)])
+
+
 def test_a_palette_that_is_not_of_three_colours(tmp_path):
     MASKS["palette.tif"].save(tmp_path / "a.tif")
     with tifffile.TiffFile(tmp_path / "a.tif", mode="r+") as tiff:
