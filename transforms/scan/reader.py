@@ -12,6 +12,7 @@ from voxelbeam.geometry import Spacing, in_millimetres
 from voxelbeam.transforms.case import Case, Correction, Source
 from voxelbeam.transforms.formats import open_scan
 from voxelbeam.transforms.formats.scan import NAME_FRAMES, Scan
+from voxelbeam.transforms.plausibility.cohort import one_is_placeholder
 from voxelbeam.transforms.scan import memory
 from voxelbeam.transforms.scan.label_reader import LabelReader, check_alone, stand_in
 from voxelbeam.transforms.scan.placement import CaseGrid, oriented_axes
@@ -164,6 +165,8 @@ def _add_image(volume: Volume, scan: Scan, grid: CaseGrid, settings: ScanSetting
             alignment = Alignment(placement.grid, grid.stored)
             if (uncovered := 1 - alignment.covered) > _LARGE_SHARE:
                 volume.warn("uncovered", f"{spec.name} lacks {uncovered:.0%}")
+            if one_is_placeholder(scan.grid, grid.reference.grid):
+                volume.warn("placeholder_aligned", spec.name)
             channel = alignment.image(oriented, spec.fill)
         else:
             channel = resample_image(oriented, grid.oriented, grid.stored)

@@ -5,7 +5,7 @@ import pytest
 
 from tests.scans import LPS, built
 from tests.transforms.plausibility.phantoms import warned, write_table
-from tests.transforms.scan.cases import affine, scan
+from tests.transforms.scan.cases import affine, block, scan, write_task
 
 REAL = affine((0.7, 0.7, 3), (-90, 40, 7))
 
@@ -51,3 +51,19 @@ def test_the_real_ones_may_be_an_earlier_datasets(source, out, tmp_path, spacing
 def test_placeholders_that_a_dataset_was_built_from_give_no_alarm(source, out, tmp_path):
     built(table(source, a=LPS), out, spacing="2,2,2")
     assert not built(table(tmp_path / "later", b=LPS), tmp_path / "fitted", fit_from=out).warnings
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "found"),
+    [
+        (affine(2), LPS, {"a": "T2"}),
+        (LPS, affine(2), {"a": "T2"}),
+        (affine(2), affine(1, (1, 1, 1)), {}),
+        (affine(1.05, (1, 1, 1)), LPS, {}),
+    ],
+    ids=["the other's", "the reference's", "both real", "about the same spacing"],
+)
+def test_a_channel_is_named_where_aligning_takes_it_at_its_word(source, out, first, second, found):
+    write_task(source, {"a": ((scan(), first), (scan(seed=1), second), (block(), first))}, ("T1", "T2"))
+    built(source, out, align="T1")
+    assert warned(out, "placeholder_aligned") == found
