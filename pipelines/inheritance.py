@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from voxelbeam import storage
 from voxelbeam.errors import UsageError, some
@@ -242,9 +242,14 @@ def _rows(folder: str, parent: Manifest) -> Iterable[CaseRow]:
     return read_cases(folder, parent) if storage.stat(storage.join(folder, parent.cases)) else ()
 
 
+def stored_options(manifest: Manifest) -> tuple[dict[str, Any], dict[str, Any]]:
+    """As asked and as resolved, with the default of each that its release did not have."""
+    defaults = Recipe().model_dump(mode="json")
+    return defaults | manifest.recipe.asked, defaults | manifest.recipe.resolved
+
+
 def _merged(asked: Recipe, parent: Manifest, rules: dict[str, Rule], option: str) -> Recipe:
-    defaults = Recipe().model_dump(mode="json")  # For the options that an older release did not have.
-    their_asked, resolved = defaults | parent.recipe.asked, defaults | parent.recipe.resolved
+    their_asked, resolved = stored_options(parent)
     # An append may have brought these two in, and the recipe is the first build's.
     resolved |= {"absent_class": "unknown"} if parent.annotated else {}
     resolved |= {"missing_channel": "zero"} if parent.present else {}

@@ -9,8 +9,9 @@ from voxelbeam.errors import BadFile, DataError, plural, some
 from voxelbeam.geometry import same_spacing
 from voxelbeam.manifest import Manifest, all_shards, read_cases
 from voxelbeam.options import option_text
+from voxelbeam.pipelines.inheritance import stored_options
 from voxelbeam.pipelines.preparation import Prepared
-from voxelbeam.recipe import OPTIONS, Recipe, flag
+from voxelbeam.recipe import OPTIONS, flag
 from voxelbeam.threads import HEADERS_AT_ONCE, in_order
 from voxelbeam.transforms.case import Case, Correction
 from voxelbeam.transforms.formats import FORMATS, open_scan
@@ -103,8 +104,7 @@ def differences(old: Manifest, prepared: Prepared) -> list[str]:
 
 
 def _of_options(old: Manifest, job: Job) -> Iterator[str]:
-    defaults = Recipe().model_dump(mode="json")
-    was_asked, was = defaults | old.recipe.asked, defaults | old.recipe.resolved
+    was_asked, was = stored_options(old)
     asked, now = job.settings.asked.model_dump(mode="json"), job.recipe.model_dump(mode="json")
     for name, option in OPTIONS.items():
         if name == "layout" and {was[name], now[name]} == {"brats", "folders"}:

@@ -72,10 +72,10 @@ def restore_each(
     predictions: Predictions,
     to: Path,
     regions: Sequence[int] | None,
-    format: str | None = None,
-    overwrite: bool = False,
-    warn: Callable[[str], None] = warnings.warn,
-    segments: Path | None = None,
+    format: str | None,
+    overwrite: bool,
+    warn: Callable[[str], None],
+    segments: Path | None,
 ) -> Iterator[str]:
     """Each file's path, as soon as it is written. The other arguments are those of `restore`."""
     manifest = Manifest.load(out)
