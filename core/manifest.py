@@ -323,6 +323,11 @@ def all_shards(manifest: Manifest) -> list[Shard]:
     return [shard for split in manifest.splits.values() for shard in split.shards]
 
 
+def folds_of(manifest: Manifest) -> dict[str, str]:
+    """The splits that are folds, each with its number."""
+    return {name: name.removeprefix("fold") for name in manifest.splits if name.startswith("fold")}
+
+
 def _first(error: Exception) -> str:
     if isinstance(error, ValidationError):
         problem = error.errors()[0]

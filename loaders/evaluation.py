@@ -77,7 +77,7 @@ def eval_input(
     labelled, chosen_targets = selection.labelled, Targets.checked(selection, targets)
     if not labelled and not chosen_targets.values:
         raise UsageError(f"split={split!r} has cases without labels to evaluate against. Use predict.")
-    window = Window.checked(selection, patch, center_slice=center_slice, pad=pad)
+    window = Window(selection.patch_sides(patch), center_slice, pad)
     tiling = _Tiling(window, center_only=checks.one_of("tiles", tiles, ["all", "center"]) == "center")
     form = ImageForm.checked(
         selection, dtype=dtype, standardize=standardize, rgb=rgb, channels_first=channels_first

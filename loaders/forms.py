@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from voxelbeam.dataset.labels import CheckedLabels, Labels, checked_labels
+from voxelbeam.dataset.labels import CheckedLabels, Labels, checked_labels, region_members
 from voxelbeam.dataset.selection import Selection
 from voxelbeam.dataset.window import check_rgb, float_name
 from voxelbeam.loaders import channels
@@ -85,7 +85,7 @@ class LabelForm:
             case "binary":
                 masks = tf.cast(index > 0, dtype)[..., None]
             case regions:
-                members = np.stack([np.isin(np.arange(self.classes), region) for region in regions], axis=-1)
+                members = region_members(regions, self.classes, "bool").T
                 masks = tf.gather(tf.cast(members, dtype), index)
         return _move_channels(masks, to=1) if self.image.channels_first else masks
 

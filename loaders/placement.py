@@ -1,10 +1,9 @@
-"""Where a training patch lies."""
+"""Where a training patch lies: the rules of `dataset.sampling`, in TensorFlow."""
 
 from dataclasses import dataclass
 
 import tensorflow as tf
 
-from voxelbeam.dataset.sampling import check_sampling
 from voxelbeam.loaders.volumes import StoredVolume
 from voxelbeam.loaders.window import Window
 
@@ -14,9 +13,6 @@ class PatchPlacement:
     window: Window
     sampling: str
     foreground_share: float
-
-    def __post_init__(self) -> None:
-        check_sampling(self.sampling, self.foreground_share)
 
     def start(self, volume: StoredVolume, seed: tf.Tensor) -> tf.Tensor:
         """The first voxel of the patch's core."""

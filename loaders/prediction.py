@@ -67,7 +67,7 @@ def predict(
     selection = Selection.open(path, split, fold)
     # Whole cases are stacked again from their slices, so a patch of any depth can be cut from them.
     sides = selection.whole_record() if patch is None else checks.sides("patch", patch, "dhw", "hw")
-    window = WindowShape(sides, bool(center_slice), pad)
+    window = WindowShape(sides, center_slice, pad)
     form = ImageForm.checked(
         selection, dtype=dtype, standardize=standardize, rgb=rgb, channels_first=channels_first
     )

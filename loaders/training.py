@@ -11,6 +11,7 @@ import tensorflow as tf
 from voxelbeam.dataset import checks
 from voxelbeam.dataset.balance import checked_balance, draws_of_each
 from voxelbeam.dataset.labels import Labels
+from voxelbeam.dataset.sampling import check_sampling
 from voxelbeam.dataset.selection import Path, Selection
 from voxelbeam.loaders.augment.chain import Augment, Chain
 from voxelbeam.loaders.augment.resampling import Resampling
@@ -98,10 +99,9 @@ def train_input(
     """
     selection = Selection.open(path, split, fold).of_cases(cases)
     labelled = selection.labelled
-    window = Window.checked(selection, patch, center_slice=center_slice, pad=pad)
+    window = Window(selection.patch_sides(patch), center_slice, pad)
+    check_sampling(selection, sampling, foreground_share)
     placement = PatchPlacement(window, sampling, foreground_share)
-    if foreground_share and not labelled:
-        raise checks.refusal("foreground_share", foreground_share, "these cases have no labels.")
     image = tf.TensorSpec([*window.sides, len(selection.manifest.channels)], tf.float32)
     chain = Chain.checked(augment, image, labelled=labelled, ignore_index=selection.manifest.ignore_index)
     form = ImageForm.checked(

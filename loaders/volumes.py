@@ -106,12 +106,6 @@ def decode_volume(
     )
 
 
-def case_id_of(record: tf.Tensor) -> tf.Tensor:
-    """The name that a record gives itself. Its voxels are passed over, and not copied."""
-    feature = {schema.CASE_ID: tf.io.FixedLenFeature([], tf.string)}
-    return tf.io.parse_single_example(record, feature)[schema.CASE_ID]
-
-
 def power_of_two(least: tf.Tensor) -> tf.Tensor:
     """The first that is not below the int64 `least`."""
     powers = tf.constant([1 << exponent for exponent in range(62)], tf.int64)

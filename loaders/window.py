@@ -1,24 +1,14 @@
 """How a patch is cut from a volume, in TensorFlow."""
 
-from collections.abc import Sequence
-from typing import Self
-
 import numpy as np
 import tensorflow as tf
 from tensorflow.compiler.tf2xla.python import xla
 
-from voxelbeam.dataset.selection import Selection
 from voxelbeam.dataset.window import WindowShape
 from voxelbeam.loaders.volumes import DecodedVolume, Patch, StoredVolume
 
 
 class Window(WindowShape):
-    @classmethod
-    def checked(
-        cls, selection: Selection, patch: Sequence[int] | None, *, center_slice: bool, pad: str
-    ) -> Self:
-        return cls(selection.patch_sides(patch), bool(center_slice), pad)
-
     def centered(self, extent: tf.Tensor) -> tf.Tensor:
         return (extent - self.core) // 2
 

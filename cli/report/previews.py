@@ -10,7 +10,7 @@ from PIL import Image
 from voxelbeam import storage
 from voxelbeam.cli.report.thumbnails import SIDE, Layer, Planes, Thumbnail, data_url
 from voxelbeam.dataset.cases import CaseArrays, as_rgb, open_picture, stack, take_out_ignored
-from voxelbeam.dataset.record import record_in_memory
+from voxelbeam.dataset.shards import record_in_memory
 from voxelbeam.errors import BadFile, MissingFile
 from voxelbeam.geometry import Grid
 from voxelbeam.manifest import CaseRow, Manifest
@@ -96,8 +96,9 @@ def _volume_preview(manifest: Manifest, row: CaseRow, voxels: CaseArrays, channe
     if channel is None:
         return Preview((), stored, unscaled)
 
-    weight = None if voxels.label is None else take_out_ignored(voxels.label, manifest.ignore_index)
-    ignored = None if weight is None else weight == 0
+    ignored = None
+    if voxels.label is not None and manifest.ignore_index is not None:
+        ignored = ~take_out_ignored(voxels.label, manifest.ignore_index)
     planes = Planes(voxels.image.shape[:3], voxels.label, row.grid or Grid(row.shape[:3]), ignored)
     reference = alignment_reference(manifest)
     if reference is None:

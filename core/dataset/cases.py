@@ -76,9 +76,10 @@ def read_case(manifest: Manifest, file: ShardFile, entry: CaseEntry) -> StoredCa
         background = voxels.background.astype(np.float32)
         image = with_background(voxels.image, background)
         if voxels.label is not None:
-            label, weight = voxels.label, take_out_ignored(voxels.label, manifest.ignore_index)
-        if weight is not None and entry.is_weightless:  # Its padding too.
-            weight[...] = 0
+            label = voxels.label
+            if manifest.ignore_index is not None:
+                weight = np.empty(label.shape, np.float32)
+                weigh(label, weight, manifest.ignore_index, entry)
         affine = affine_from(entry.grid.affine if entry.grid else None, voxels.origin)
     return StoredCase(
         entry.case_id,
@@ -152,15 +153,15 @@ def stack(
     """Read a case's `count` records, with the image as `dtype`. ValueError if they are not that case's."""
     own = checked_records(records, case_id, count)
     first = next(own)
-    whole, (depth, *plane) = Box.whole(first.shape), first.shape
+    whole, (depth, *plane) = Box.whole(first.head.shape), first.head.shape
     image = np.empty((count * depth, *plane, len(first.background)), dtype)
     label = None
-    if with_label and first.has_label:
+    if with_label and first.head.has_label:
         label = np.empty(image.shape[:3], numpy_dtype(str(first.manifest.label_dtype)))
     for number, record in enumerate(itertools.chain([first], own)):
         planes = slice(number * depth, (number + 1) * depth)
         record.read(whole, image[planes], None if label is None else label[planes])
-    return CaseArrays(image, label, first.origin, first.background)
+    return CaseArrays(image, label, first.head.origin, first.background)
 
 
 def checked_records(records: Iterable[Record], case_id: str, count: int) -> Iterator[Record]:
@@ -168,7 +169,7 @@ def checked_records(records: Iterable[Record], case_id: str, count: int) -> Iter
     remaining = iter(records)
     for _ in range(count):
         record = next(remaining, None)
-        if record is None or record.case_id != case_id:
+        if record is None or record.head.case_id != case_id:
             raise _misplaced(case_id)
         yield record
 
@@ -192,14 +193,17 @@ def as_rgb(picture: Image.Image) -> Image.Image:
     return picture.convert("RGB")
 
 
-def take_out_ignored(label: NDArray[Any], ignore_index: int | None) -> NDArray[np.float32] | None:
-    """Set the voxels that nobody annotated to class 0, in place, and return each voxel's weight."""
-    if ignore_index is None:
-        return None
-    annotated = label != ignore_index
+def take_out_ignored(label: NDArray[Any], ignore_index: int) -> NDArray[np.bool_]:
+    """Set the voxels that nobody annotated to class 0, in place, and return which the others are."""
+    annotated: NDArray[np.bool_] = label != ignore_index
     label *= annotated
-    weight: NDArray[np.float32] = annotated.astype(np.float32)
-    return weight
+    return annotated
+
+
+def weigh(label: NDArray[Any], weight: NDArray[np.float32], ignore_index: int, entry: CaseEntry) -> None:
+    """`take_out_ignored`, and fill `weight`. A case without a label weighs nothing where it is padded either."""
+    annotated = take_out_ignored(label, ignore_index)
+    weight[...] = 0 if entry.is_weightless else annotated
 
 
 def case_values(

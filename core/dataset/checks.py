@@ -18,6 +18,11 @@ def one_of(name: str, value: object, choices: Collection[str]) -> str:
     return value
 
 
+def type_name(name: str, value: object, choices: Collection[str]) -> str:
+    """A type of number: by name, or as TensorFlow or NumPy has it."""
+    return one_of(name, getattr(value, "name", getattr(value, "__name__", value)), choices)
+
+
 def whole(name: str, value: Any, least: int = 1) -> int:
     if not is_whole(value) or value < least:
         raise refusal(name, value, f"give a whole number from {least} up.")

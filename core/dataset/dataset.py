@@ -8,13 +8,14 @@ from numpy.typing import DTypeLike
 from voxelbeam.dataset import checks
 from voxelbeam.dataset.balance import checked_balance
 from voxelbeam.dataset.cases import StoredCase, read_case
+from voxelbeam.dataset.cutting import PatchCutter
 from voxelbeam.dataset.labels import Labels, checked_label_dtype, checked_labels
 from voxelbeam.dataset.patches import Patches, Transform
 from voxelbeam.dataset.placing import AroundPoints, Centre, InTurn
-from voxelbeam.dataset.sampling import Sampler
+from voxelbeam.dataset.sampling import Sampler, check_sampling
 from voxelbeam.dataset.selection import Path, Selection
+from voxelbeam.dataset.window import WindowShape
 from voxelbeam.errors import UsageError, nearest
-from voxelbeam.geometry import triple
 from voxelbeam.manifest import Manifest, dataset_folder
 
 
@@ -118,10 +119,8 @@ class Dataset:
             )
         selection = self._whole.of_split(split, fold).of_cases(cases)
         selection.check_sizes()
-        sides = selection.patch_sides(patch)
-        sampler = Sampler(triple((1, *sides)[-3:]), sampling, foreground_share)
-        if foreground_share and not selection.labelled:
-            raise checks.refusal("foreground_share", foreground_share, "these cases have no labels.")
+        window = WindowShape(selection.patch_sides(patch), center_slice=False, pad=pad)
+        check_sampling(selection, sampling, foreground_share)
         if transform is not None and not callable(transform):
             raise checks.refusal(
                 "transform", transform, "give one function, such as MONAI's Compose of several."
@@ -147,17 +146,16 @@ class Dataset:
             records = sum(entry.records for entry in selection.chosen)  # Read before any worker is forked.
             length = records if count is None else checks.whole("count", count)
             placing = InTurn(selection, length, seed, checked_balance(selection, balance))
-        return Patches(
+        cutter = PatchCutter(
             placing=placing,
-            sides=sides,
-            sampler=sampler,
+            window=window,
+            sampler=Sampler(window.shape, sampling, foreground_share),
             labels=label_form,
             label_dtype=checked_label_dtype(label_dtype, label_form, len(manifest.labels)),
-            pad=checks.one_of("pad", pad, ["background", "edge"]),
             channels_first=bool(channels_first),
             seed=seed,
-            transform=transform,
         )
+        return Patches(cutter, transform)
 
     def __len__(self) -> int:
         return len(self._entries)

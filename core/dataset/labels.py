@@ -31,22 +31,19 @@ def checked_labels(selection: Selection, labels: Labels) -> CheckedLabels:
     return tuple(map(tuple, regions))
 
 
-def checked_label_dtype(label_dtype: Any, labels: CheckedLabels, classes: int) -> str:
+def checked_label_dtype(label_dtype: object, labels: CheckedLabels, classes: int) -> str:
     """The argument `label_dtype`: a name or NumPy's type. None is int64 for indices, and float32 for masks."""
     if label_dtype is None:
         return "int64" if labels == "index" else "float32"
-    name = getattr(label_dtype, "name", getattr(label_dtype, "__name__", label_dtype))
-    name = checks.one_of("label_dtype", name, _HIGHEST_CLASS)
+    name = checks.type_name("label_dtype", label_dtype, _HIGHEST_CLASS)
     if labels == "index" and classes - 1 > _HIGHEST_CLASS[name]:
         raise checks.refusal("label_dtype", name, f"it cannot hold {classes:,} classes. Give int32.")
     return name
 
 
-def region_members(labels: CheckedLabels, classes: int, dtype: str) -> NDArray[Any] | None:
-    """`[regions, classes]`, with 1 where a region holds a class. None for indices."""
+def region_members(labels: CheckedLabels, classes: int, dtype: str) -> NDArray[Any]:
+    """`[regions, classes]`, with 1 where a region holds a class, for any form but `index`."""
     regions: Sequence[Sequence[int]]
-    if labels == "index":
-        return None
     if labels == "binary":
         regions = [range(1, classes)]
     elif isinstance(labels, str):

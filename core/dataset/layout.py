@@ -5,7 +5,6 @@ from math import prod
 from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from voxelbeam import schema
 from voxelbeam.geometry import Shape, triple
@@ -57,13 +56,9 @@ class RecordLayout:
             raise ValueError(f"the record of {layout.case_id} lacks the manifest's channels or types")
         return layout
 
-    def foreground(self, read: ReadAt) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-        """Flat positions of some labelled voxels, and the class at each. Both are empty without a label."""
-        index, classes = (
-            parse_integers(read(*span) if span else b"")
-            for span in (self.foreground_index, self.foreground_class)
-        )
-        return index, classes
+    @property
+    def has_label(self) -> bool:
+        return self.label is not None
 
 
 def buffered(read: ReadAt) -> ReadAt:

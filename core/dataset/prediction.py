@@ -66,7 +66,7 @@ def predict(
     check_rgb(rgb, channels, "image")
     sides = extent if patch is None else checks.sides("patch", patch, "dhw", "hw")
     tensors = _Arrays(numpy_dtype(float_name(dtype)), standardize, rgb, channels_first)
-    window = WindowShape(sides, bool(center_slice), pad)
+    window = WindowShape(sides, center_slice, pad)
     slide = SlidingWindow(checked_models(model), tensors, window, overlap, batch_size, activation, mirror)
     values = background_of(voxels) if background is None else _checked_background(background, channels)
     if values is None and slide.pads_with_background(extent):

@@ -1,99 +1,70 @@
 """One record of a volume or a slice, from which any box of voxels can be read."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from math import prod
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from voxelbeam.dataset.layout import RecordLayout
-from voxelbeam.dataset.ranges import MemoryRanges, Ranges
-from voxelbeam.dataset.tiled_record import TiledRecord
-from voxelbeam.geometry import Box, Shape
+from voxelbeam.dataset.ranges import Ranges
+from voxelbeam.geometry import Box
 from voxelbeam.manifest import Manifest
-from voxelbeam.records import Span, numpy_dtype
-from voxelbeam.storage import Buffer
+from voxelbeam.records import Span, numpy_dtype, parse_integers
+from voxelbeam.tiles.head import Head
 
 
-class Record(Protocol):
+@dataclass(frozen=True)
+class Record(ABC):
     """Its methods raise ValueError where the bytes are not what the manifest describes."""
 
-    @property
-    def manifest(self) -> Manifest: ...
-
-    @property
-    def case_id(self) -> str: ...
-
-    @property
-    def shape(self) -> Shape: ...
-
-    @property
-    def origin(self) -> Shape: ...
-
-    @property
-    def has_label(self) -> bool: ...
+    manifest: Manifest
+    head: RecordLayout | Head
+    """All but its voxels: the `case_id`, `shape` and `origin`, and whether it `has_label`."""
+    ranges: Ranges
 
     @property
     def background(self) -> NDArray[Any]:
         """Each channel's value, rounded as the stored voxels were."""
-
-    def foreground(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-        """Flat positions of some labelled voxels, and the class at each. Both are empty without a label."""
+        return np.array(self.head.background, np.float32).astype(numpy_dtype(str(self.manifest.dtype)))
 
     def read(self, box: Box, image: NDArray[Any], label: NDArray[Any] | None) -> None:
         """Fill `image`, which is `[*box.shape, C]` of any type and strides, and `label`, of the box's shape."""
+        if label is not None and not self.head.has_label:
+            raise ValueError(f"the record of {self.head.case_id} has no label")
+        self._read(box, image, label)
 
+    @abstractmethod
+    def foreground(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """Flat positions of some labelled voxels, and the class at each. Both are empty without a label."""
 
-def record_in_memory(manifest: Manifest, example: Buffer) -> Record:
-    if manifest.kind == "tiles":
-        return TiledRecord.in_memory(manifest, example)
-    ranges = MemoryRanges(example)
-    return PlainRecord(manifest, RecordLayout.locate(ranges.read, Span(0, len(example)), manifest), ranges)
+    @abstractmethod
+    def _read(self, box: Box, image: NDArray[Any], label: NDArray[Any] | None) -> None: ...
 
 
 @dataclass(frozen=True)
-class PlainRecord:
-    """A `Record` whose voxels lie normalised, row after row."""
+class PlainRecord(Record):
+    """Its voxels lie normalised, row after row."""
 
-    manifest: Manifest
-    layout: RecordLayout
-    ranges: Ranges
-
-    @property
-    def case_id(self) -> str:
-        return self.layout.case_id
-
-    @property
-    def shape(self) -> Shape:
-        return self.layout.shape
-
-    @property
-    def origin(self) -> Shape:
-        return self.layout.origin
-
-    @property
-    def has_label(self) -> bool:
-        return self.layout.label is not None
-
-    @property
-    def background(self) -> NDArray[Any]:
-        return np.array(self.layout.background, np.float32).astype(numpy_dtype(str(self.manifest.dtype)))
+    head: RecordLayout
 
     def foreground(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-        return self.layout.foreground(self.ranges.read)
+        index, classes = (
+            parse_integers(self.ranges.read(*span) if span else b"")
+            for span in (self.head.foreground_index, self.head.foreground_class)
+        )
+        return index, classes
 
-    def read(self, box: Box, image: NDArray[Any], label: NDArray[Any] | None) -> None:
-        self._read_rows(self.layout.image, str(self.manifest.dtype), box, image)
-        if label is None:
-            return
-        if self.layout.label is None:
-            raise ValueError(f"the record of {self.case_id} has no label")
-        self._read_rows(self.layout.label, str(self.manifest.label_dtype), box, label)
+    def _read(self, box: Box, image: NDArray[Any], label: NDArray[Any] | None) -> None:
+        self._read_rows(self.head.image, str(self.manifest.dtype), box, image)
+        if label is not None and self.head.label:
+            self._read_rows(self.head.label, str(self.manifest.label_dtype), box, label)
 
     def _read_rows(self, array: Span, dtype: str, box: Box, out: NDArray[Any]) -> None:
         """Read the band of whole rows that the box crosses in each plane, and copy the box's columns."""
-        stored, (_, height, width) = numpy_dtype(dtype), self.layout.shape
+        stored, (_, height, width) = numpy_dtype(dtype), self.head.shape
         row_shape = (width, *out.shape[3:])
         row_bytes = prod(row_shape) * stored.itemsize
         plane_bytes, band_bytes = height * row_bytes, box.shape[1] * row_bytes
@@ -109,6 +80,6 @@ class PlainRecord:
         columns = slice(box.start[2], box.stop[2])
         for part, span, data in zip(parts, spans, self.ranges.read_each(spans), strict=True):
             if len(data) != span.size:
-                raise ValueError(f"it ends in the middle of {self.layout.case_id}")
+                raise ValueError(f"it ends in the middle of {self.head.case_id}")
             bands: NDArray[Any] = np.ndarray((*part.shape[:2], *row_shape), stored, data, 0, strides)
             part[...] = bands[:, :, columns]

@@ -7,12 +7,15 @@ from numpy.typing import NDArray
 
 from voxelbeam.dataset import checks
 from voxelbeam.dataset.record import Record
+from voxelbeam.dataset.selection import Selection
 from voxelbeam.geometry import Box, Shape
 
 
-def check_sampling(sampling: str, foreground_share: float) -> None:
+def check_sampling(selection: Selection, sampling: str, foreground_share: float) -> None:
     checks.one_of("sampling", sampling, ["uniform", "center", "normal"])
     checks.number("foreground_share", foreground_share, most=1)
+    if foreground_share and not selection.labelled:
+        raise checks.refusal("foreground_share", foreground_share, "these cases have no labels.")
 
 
 @dataclass(frozen=True)
@@ -21,12 +24,9 @@ class Sampler:
     sampling: str
     foreground_share: float
 
-    def __post_init__(self) -> None:
-        check_sampling(self.sampling, self.foreground_share)
-
     def box(self, record: Record, random: np.random.Generator) -> Box:
         """Inside the record, but along an axis where that is too short: there the record lies in the middle."""
-        extent, sides = np.array(record.shape), np.array(self.shape)
+        extent, sides = np.array(record.head.shape), np.array(self.shape)
         centered = (extent - sides) // 2
         first = np.minimum(centered, 0)
         last = np.maximum(extent - sides, first)
@@ -54,4 +54,4 @@ def _foreground_voxel(record: Record, random: np.random.Generator) -> NDArray[np
     if not positions.size:
         return None
     position = random.choice(positions[classes == random.choice(np.unique(classes))])
-    return np.array(np.unravel_index(position, record.shape))
+    return np.array(np.unravel_index(position, record.head.shape))

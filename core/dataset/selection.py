@@ -13,14 +13,14 @@ from voxelbeam.dataset import checks
 from voxelbeam.dataset.shards import ShardFile
 from voxelbeam.errors import DataError, UsageError, nearest, plural, some
 from voxelbeam.geometry import Grid, Shape, shape_text, triple
-from voxelbeam.manifest import Manifest, Shard, TargetValue, TilesPlace, dataset_folder, read_cases
+from voxelbeam.manifest import Manifest, Shard, TargetValue, TilesPlace, dataset_folder, folds_of, read_cases
 from voxelbeam.tiles.head import are_known
 
 Path = str | os.PathLike[str]
 
 
 class CaseEntry(NamedTuple):
-    """The little that readers need of a row of `cases.jsonl`, since there may be 100,000."""
+    """The little that readers need of a row of `cases.jsonl`, since there may be 100,000. They sort as stored."""
 
     shard: int
     first_record: int
@@ -71,7 +71,7 @@ class Selection:
     def of_split(self, split: str | Sequence[str], fold: int | None) -> Self:
         """The arguments `split` and `fold`."""
         splits, names = _choose_splits(self.manifest, split, fold), checks.listed(split)
-        return replace(self, splits=splits, validates="validation" in names and "train" not in names)
+        return self._narrowed(splits=splits, validates="validation" in names and "train" not in names)
 
     def of_cases(self, cases: Iterable[str] | None, name: str = "cases") -> Self:
         """The argument `cases`, or another of this `name` that lists some."""
@@ -80,7 +80,7 @@ class Selection:
         asked = checks.listed(cases)
         if not asked or not all(isinstance(case_id, str) for case_id in asked):
             raise UsageError(f"{name} must name at least one case, each by its id as cases() lists it.")
-        narrowed = replace(self, only=frozenset(map(str, asked)))
+        narrowed = self._narrowed(only=frozenset(map(str, asked)))
         if others := sorted(set(asked) - {case.case_id for case in narrowed.chosen}):
             splits = {row.case_id: row.split for row in read_cases(self.folder, self.manifest)}
             if unknown := [case_id for case_id in others if case_id not in splits]:
@@ -93,6 +93,15 @@ class Selection:
                 f"{some(self.splits)}. Leave them out, or name their split too."
             )
         return narrowed
+
+    def _narrowed(self, **choice: Any) -> Self:
+        """A part of this one. If this has read its `cases`, the part takes its own from them."""
+        part = replace(self, **choice)
+        if "cases" in vars(self):
+            numbers, paths = {path: number for number, path in enumerate(part.paths)}, self.paths
+            own = (case for case in self.cases if paths[case.shard] in numbers)
+            vars(part)["cases"] = sorted(case._replace(shard=numbers[paths[case.shard]]) for case in own)
+        return part
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle names the dataset, and so does not grow with it."""
@@ -146,7 +155,7 @@ class Selection:
             raise DataError(f"{table} is damaged: it and the manifest disagree about {some(wrong)}.")
         if wrong := [case.case_id for case in cases if not self._has_its_tiles(case)]:
             raise DataError(f"{table} is damaged: it does not describe the tiles of {some(wrong)}.")
-        return sorted(cases, key=lambda case: (case.shard, case.first_record))
+        return sorted(cases)
 
     @cached_property
     def chosen(self) -> list[CaseEntry]:
@@ -231,8 +240,8 @@ def _reopened(folder: str, fingerprint: str, *choice: Any) -> Selection:
 def _choose_splits(manifest: Manifest, split: str | Sequence[str], fold: int | None) -> tuple[str, ...]:
     """With a fold, `validation` means that fold, and `train` the others, with any cases that train with every fold."""
     choices = {name: [name] for name in manifest.splits}
-    folds = [name for name in manifest.splits if name.startswith("fold")]
-    numbers = ", ".join(name.removeprefix("fold") for name in folds)
+    folds = folds_of(manifest)
+    numbers = ", ".join(folds.values())
     names = checks.listed(split)
     if fold is not None:
         if not folds:

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from voxelbeam import storage
 from voxelbeam.dataset.layout import RecordLayout, buffered
-from voxelbeam.dataset.ranges import BucketRanges, FileRanges, Ranges
-from voxelbeam.dataset.record import PlainRecord, Record, record_in_memory
+from voxelbeam.dataset.ranges import BucketRanges, FileRanges, MemoryRanges, Ranges
+from voxelbeam.dataset.record import PlainRecord, Record
 from voxelbeam.dataset.tiled_record import TiledRecord
 from voxelbeam.errors import BadFile, DataError, StorageError
 from voxelbeam.manifest import Manifest, Shard, TilesPlace
@@ -157,6 +157,13 @@ class ShardFile:
             if self._manifest.kind == "volumes":  # Slices may be millions.
                 self._layouts[example.start] = layout
         return layout
+
+
+def record_in_memory(manifest: Manifest, example: storage.Buffer) -> Record:
+    if manifest.kind == "tiles":
+        return TiledRecord.in_memory(manifest, example)
+    ranges = MemoryRanges(example)
+    return PlainRecord(manifest, RecordLayout.locate(ranges.read, Span(0, len(example)), manifest), ranges)
 
 
 def _walked(read: ReadAt, offsets: NDArray[np.int64], records: int) -> NDArray[np.int64]:

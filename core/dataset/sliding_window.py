@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from voxelbeam.dataset import checks
-from voxelbeam.dataset.window import WindowShape, pad_around
+from voxelbeam.dataset.window import WindowShape
 from voxelbeam.errors import UsageError
 from voxelbeam.geometry import Box, Shape, triple
 
@@ -84,7 +84,7 @@ class SlidingWindow:
         inside = box & Box.whole(image.shape[:3])
         patch, region = np.empty((*box.shape, image.shape[3]), np.float32), inside.slices(box.start)
         patch[region] = image[inside.slices()]
-        pad_around(patch, region, background if window.pad == "background" else None)
+        window.pad_around(patch, region, background)
         return patch.reshape(*window.sides, -1)
 
     def _mean_answer(self, patches: list[Floats]) -> Floats:

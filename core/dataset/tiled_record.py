@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from voxelbeam import storage
 from voxelbeam.dataset.ranges import MemoryRanges, Ranges
-from voxelbeam.geometry import Box, Shape
+from voxelbeam.dataset.record import Record
+from voxelbeam.geometry import Box
 from voxelbeam.manifest import Manifest, TilesPlace
 from voxelbeam.records import Span, numpy_dtype
 from voxelbeam.storage import Buffer
@@ -27,55 +28,29 @@ class _Column(NamedTuple):
 
 
 @dataclass(frozen=True)
-class TiledRecord:
-    """A `Record`."""
-
-    manifest: Manifest
-    place: TilesPlace
+class TiledRecord(Record):
     head: Head
-    ranges: Ranges
+    place: TilesPlace
 
     @classmethod
     def in_file(cls, manifest: Manifest, file: storage.Entry, place: TilesPlace, ranges: Ranges) -> Self:
-        return cls(manifest, place, _head_in(file, place), ranges)
+        return cls(manifest, _head_in(file, place), ranges, place)
 
     @classmethod
     def in_memory(cls, manifest: Manifest, example: Buffer) -> Self:
         ranges = MemoryRanges(example)
         place = locate_tiles(ranges.read, Span(0, len(example)))
         head = Head.parse(frame_content(ranges.read(place.start, place.head_bytes), place.stamp))
-        return cls(manifest, place, head, ranges)
+        return cls(manifest, head, ranges, place)
 
     def __post_init__(self) -> None:
         if len(self.head.conversions) != len(self.manifest.channels):
-            raise ValueError(f"the record of {self.case_id} lacks the manifest's channels")
-
-    @property
-    def case_id(self) -> str:
-        return self.head.case_id
-
-    @property
-    def shape(self) -> Shape:
-        return self.head.shape
-
-    @property
-    def origin(self) -> Shape:
-        return self.head.origin
-
-    @property
-    def has_label(self) -> bool:
-        return len(self.head.types) > len(self.head.conversions)
-
-    @property
-    def background(self) -> NDArray[Any]:
-        return self.head.background.astype(numpy_dtype(str(self.manifest.dtype)))
+            raise ValueError(f"the record of {self.head.case_id} lacks the manifest's channels")
 
     def foreground(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         return self.head.foreground_index.astype(np.int64), self.head.foreground_class.astype(np.int64)
 
-    def read(self, box: Box, image: NDArray[Any], label: NDArray[Any] | None) -> None:
-        if label is not None and not self.has_label:
-            raise ValueError(f"the record of {self.case_id} has no label")
+    def _read(self, box: Box, image: NDArray[Any], label: NDArray[Any] | None) -> None:
         head = self.head
         scanned = box & head.scanned
         tiled = scanned & head.grid.box
@@ -98,15 +73,15 @@ class TiledRecord:
         """Each whole channel as it was before normalising, padded with its fill, and then any label."""
         head, arrays = self.head, []
         for conversion, name, fill in zip(head.conversions, head.types, fills, strict=False):
-            if head.scanned == Box.whole(self.shape):
+            if head.scanned == Box.whole(head.shape):
                 fill = 0
             needs_floats = fill or conversion[:2] != (0, 1)
             arrays.append(
-                np.full(self.shape, fill, np.result_type(name, np.float32) if needs_floats else name)
+                np.full(head.shape, fill, np.result_type(name, np.float32) if needs_floats else name)
             )
             arrays[-1][head.scanned.slices()] = 0
-        if self.has_label:
-            arrays.append(np.zeros(self.shape, numpy_dtype(str(self.manifest.label_dtype))))
+        if head.has_label:
+            arrays.append(np.zeros(head.shape, numpy_dtype(str(self.manifest.label_dtype))))
         for index, stored, place in self._pieces(head.scanned & head.grid.box, len(arrays)):
             if index == len(head.conversions):
                 self._put_label(stored, arrays[index][place.slices()])

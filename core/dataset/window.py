@@ -40,21 +40,20 @@ class WindowShape:
         """The slices of context on each side of the core."""
         return (self.shape[0] - self.core[0]) // 2
 
+    def pad_around(self, voxels: NDArray[Any], filled: Sequence[slice], background: Any) -> None:
+        """Fill all outside a region, as `pad` says: with `background`, or with the region's nearest voxel."""
+        repeats = self.pad == "edge"
+        for axis, part in enumerate(filled):
+            planes = voxels.swapaxes(0, axis)
+            if part.start:
+                planes[: part.start] = planes[part.start] if repeats else background
+            if part.stop < len(planes):
+                planes[part.stop :] = planes[part.stop - 1] if repeats else background
 
-def pad_around(voxels: NDArray[Any], filled: Sequence[slice], value: Any) -> None:
-    """Fill all outside a region with `value`, or for None with the region's nearest voxel."""
-    for axis, part in enumerate(filled):
-        planes = voxels.swapaxes(0, axis)
-        if part.start:
-            planes[: part.start] = planes[part.start] if value is None else value
-        if part.stop < len(planes):
-            planes[part.stop :] = planes[part.stop - 1] if value is None else value
 
-
-def float_name(dtype: Any) -> str:
-    """The argument `dtype`: by name, or as TensorFlow's or NumPy's type."""
-    name = getattr(dtype, "name", getattr(dtype, "__name__", dtype))
-    return checks.one_of("dtype", name, ["bfloat16", "float16", "float32"])
+def float_name(dtype: object) -> str:
+    """The argument `dtype`."""
+    return checks.type_name("dtype", dtype, ["bfloat16", "float16", "float32"])
 
 
 def check_rgb(rgb: bool, channels: int, holder: str) -> None:

@@ -14,7 +14,6 @@ from voxelbeam.storage import Buffer
 
 NUMBER_BYTES = 8
 FRAME_OVERHEAD = HEADER_BYTES + NUMBER_BYTES + FOOTER_BYTES
-MISPLACED = "it does not hold the tiles that cases.jsonl lists"
 
 
 def numbered_frame(number: int, content: Buffer) -> bytes:
@@ -27,7 +26,7 @@ def frame_content(frame: Buffer, number: int) -> memoryview:
     """ValueError if the frame is damaged, or has another number."""
     payload = unframed(frame)
     if int.from_bytes(payload[:NUMBER_BYTES], "little") != number:
-        raise ValueError(MISPLACED)
+        raise ValueError("it does not hold the tiles that cases.jsonl lists")
     return payload[NUMBER_BYTES:]
 
 

@@ -161,6 +161,10 @@ class Head:
             raise ValueError(f"the tiles of {head.case_id} are of an unknown shape or type")
         return head
 
+    @property
+    def has_label(self) -> bool:
+        return len(self.types) > len(self.conversions)
+
     @cached_property
     def frame_starts(self) -> NDArray[np.int64]:
         """Of each frame in order, and then of what follows them, from the end of the head's frame."""

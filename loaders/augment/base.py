@@ -42,13 +42,18 @@ class Augmentation(ABC):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ImageChange(Augmentation):
-    """Changes the image alone, with probability `p`."""
+class ByChance(Augmentation):
+    """Takes effect with probability `p`."""
 
     p: float
 
     def __post_init__(self) -> None:
         checks.number(f"{type(self).__name__} p", self.p, most=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImageChange(ByChance):
+    """Changes the image alone."""
 
     def __call__(self, image: tf.Tensor, label: tf.Tensor | None, seed: tf.Tensor) -> Patch:
         if self.p == 1:

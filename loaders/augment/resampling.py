@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from voxelbeam.dataset import checks
-from voxelbeam.loaders.augment.base import Augmentation, along
+from voxelbeam.loaders.augment.base import ByChance, along
 from voxelbeam.loaders.volumes import DecodedVolume, Patch, Region, StoredVolume
 from voxelbeam.loaders.window import Window
 
@@ -23,7 +22,7 @@ class WarpFrame(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Warp(Augmentation):
+class Warp(ByChance):
     """Says where each voxel of a patch is read from, in millimetres from the patch's middle.
 
     That place is `matrix @ (x + displacement(x))`. Called by itself, a warp has only the patch to read
@@ -31,9 +30,6 @@ class Warp(Augmentation):
     """
 
     p: float = 0.2
-
-    def __post_init__(self) -> None:
-        checks.number(f"{type(self).__name__} p", self.p, most=1)
 
     def _matrix(self, frame: WarpFrame, seed: tf.Tensor) -> tf.Tensor:
         return tf.eye(3)

@@ -6,12 +6,21 @@ from dataclasses import dataclass
 import tensorflow as tf
 
 from voxelbeam.dataset import checks
-from voxelbeam.loaders.augment.base import Augmentation, Range, along, check_axes, chosen_axes, take, within
+from voxelbeam.loaders.augment.base import (
+    Augmentation,
+    ByChance,
+    Range,
+    along,
+    check_axes,
+    chosen_axes,
+    take,
+    within,
+)
 from voxelbeam.loaders.volumes import Patch
 
 
 @dataclass(frozen=True, kw_only=True)
-class Flip(Augmentation):
+class Flip(ByChance):
     """Mirror image and label.
 
     Args:
@@ -21,9 +30,6 @@ class Flip(Augmentation):
 
     p: float = 0.5
     axes: tuple[int, ...] | None = None
-
-    def __post_init__(self) -> None:
-        checks.number("Flip p", self.p, most=1)
 
     def check(self, sides: tuple[int, ...]) -> None:
         check_axes("Flip axes", self.axes, sides)
@@ -69,7 +75,7 @@ class Rot90(Augmentation):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Zoom(Augmentation):
+class Zoom(ByChance):
     """Magnify in the plane, about the middle, by a random factor. A border repeats the edge.
 
     Args:
@@ -81,7 +87,7 @@ class Zoom(Augmentation):
     scale: Range = (0.96, 1.04)
 
     def __post_init__(self) -> None:
-        checks.number("Zoom p", self.p, most=1)
+        super().__post_init__()
         checks.positive_range("Zoom scale", self.scale)
 
     def __call__(self, image: tf.Tensor, label: tf.Tensor | None, seed: tf.Tensor) -> Patch:

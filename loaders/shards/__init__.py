@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import ArrayLike, NDArray
 
+from voxelbeam.dataset.selection import Selection
 from voxelbeam.loaders.volumes import StoredVolume
 
 Cutting = Callable[[Callable[[tf.Tensor], StoredVolume], tf.Tensor], Any]
@@ -24,6 +25,14 @@ def starts_of(counts: ArrayLike) -> NDArray[np.int64]:
 def group_of(starts: NDArray[np.int64], numbers: tf.Tensor) -> tf.Tensor:
     """The group that each of `numbers` lies in."""
     return tf.searchsorted(starts, numbers, side="right") - 1
+
+
+def path_of(selection: Selection, shard: tf.Tensor) -> tf.Tensor:
+    return tf.gather(tf.constant([path.encode() for path in selection.paths]), shard)
+
+
+def ids_of(selection: Selection, cases: tf.Tensor) -> tf.Tensor:
+    return tf.gather(tf.constant([case.case_id.encode() for case in selection.cases]), cases)
 
 
 def require(condition: tf.Tensor, *message: str | tf.Tensor) -> tf.Operation:

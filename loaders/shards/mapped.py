@@ -15,7 +15,7 @@ from voxelbeam.dataset.shards import ShardFile
 from voxelbeam.errors import DataError
 from voxelbeam.geometry import Shape
 from voxelbeam.loaders.hosts import threads
-from voxelbeam.loaders.shards import Cutting, require, wrong_case
+from voxelbeam.loaders.shards import Cutting, path_of, require, wrong_case
 from voxelbeam.loaders.shards.memory_map import map_file, read_pieces, read_varints
 from voxelbeam.loaders.volumes import Patch, Region, power_of_two
 from voxelbeam.records import FOOTER_BYTES
@@ -103,11 +103,11 @@ class MappedReader:
 
     def map(self, draws: tf.data.Dataset, cut: Cutting) -> tf.data.Dataset:
         # More calls than cores, so that one slow patch does not hold up the others.
-        return tf.data.Dataset.zip(self.maps(), draws).map(
-            lambda maps, draw: cut(partial(self.volume, maps), draw), 2 * threads(16), deterministic=True
+        return tf.data.Dataset.zip(self._maps(), draws).map(
+            lambda maps, draw: cut(partial(self._volume, maps), draw), 2 * threads(16), deterministic=True
         )
 
-    def maps(self) -> tf.data.Dataset:
+    def _maps(self) -> tf.data.Dataset:
         """The same mapped shards, without end. Each iterator maps them anew."""
         once = tf.data.Dataset.range(1).map(lambda _: self._map_shards())
         return once.flat_map(lambda maps: tf.data.Dataset.from_tensors(maps).repeat())
@@ -121,7 +121,7 @@ class MappedReader:
             )
         return maps
 
-    def volume(self, maps: tf.Tensor, number: tf.Tensor) -> MappedVolume:
+    def _volume(self, maps: tf.Tensor, number: tf.Tensor) -> MappedVolume:
         """The record of that number. The first call checks every shard, in Python."""
         manifest = self.selection.manifest
         place = _Places(*(tf.gather(column, number) for column in self._places))
@@ -130,7 +130,7 @@ class MappedReader:
         )
         # A later iterator maps whatever has the shard's name by then. The stored CRC tells if it is the same.
         same = tf.reduce_all(tf.slice(shard, [place.crc_start], [FOOTER_BYTES]) == place.crc)
-        path = tf.gather(tf.constant([path.encode() for path in self.selection.paths]), place.shard)
+        path = path_of(self.selection, place.shard)
         fault = " was replaced after it had been checked. Call the loader again."
         with tf.control_dependencies([require(same, "The shard ", path, fault)]):
             return MappedVolume(
@@ -154,7 +154,7 @@ class MappedReader:
                 raise DataError(
                     "".join(wrong_case(self.selection.paths[shard], layout.case_id, case.case_id))
                 )
-            if self.label and not layout.label:
+            if self.label and not layout.has_label:
                 raise self.selection.files[shard].damaged(f"{case.case_id} has no label")
             foreground = [span or (0, 0) for span in (layout.foreground_index, layout.foreground_class)]
             starts = layout.image.start, layout.label.start if layout.label else 0

@@ -29,16 +29,18 @@ def map_file(path: str, size: int) -> tf.Tensor:
 @functools.cache
 def maps_work() -> bool:
     """Whether this TensorFlow leaves a mapped file out of the graph. Then a replaced file shows its new bytes."""
+    options = tf.data.Options()
+    options.autotune.enabled = False  # No reading ahead.
     try:
         with tempfile.TemporaryDirectory() as folder, tf.init_scope():
             path, seen = storage.join(folder, "probe"), b""
             storage.write(path, b"a")
             read = tf.autograph.experimental.do_not_convert(lambda _: map_file(path, 1))
-            for byte in tf.data.Dataset.range(2).map(read).with_options(_no_reading_ahead()):
+            for byte in tf.data.Dataset.range(2).map(read).with_options(options):
                 seen += byte.numpy().tobytes()
                 storage.write(path, b"b")
             return seen == b"ab"
-    except (tf.errors.OpError, OSError):
+    except (tf.errors.OpError, OSError, AttributeError):  # The last, should `_set_attr` go.
         return False
 
 
@@ -94,9 +96,3 @@ def _gatherer(width: int) -> Callable[[tf.Tensor, tf.Tensor], tf.Tensor]:
 
     compiled: Callable[..., tf.Tensor] = tf.function(gather, signature, autograph=False, jit_compile=True)
     return compiled
-
-
-def _no_reading_ahead() -> tf.data.Options:
-    options = tf.data.Options()
-    options.autotune.enabled = False
-    return options

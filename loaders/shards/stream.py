@@ -6,11 +6,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from voxelbeam import storage
+from voxelbeam import schema, storage
 from voxelbeam.dataset.selection import Selection
 from voxelbeam.loaders import gcs_cache
-from voxelbeam.loaders.shards import group_of, require, starts_of, wrong_case
-from voxelbeam.loaders.volumes import case_id_of
+from voxelbeam.loaders.shards import group_of, ids_of, path_of, require, starts_of, wrong_case
 
 _BUCKET_BYTES = 64 << 20  # Of one request, where TensorFlow has no blocks of its own.
 
@@ -29,7 +28,7 @@ class StreamReader:
         selection = self.selection
         shard_starts = starts_of([shard.records for shard in selection.shards])
         shard = group_of(shard_starts, numbers[:1])[0]
-        path = tf.gather(tf.constant([path.encode() for path in selection.paths]), shard)
+        path = path_of(selection, shard)
         attempts = _read_shard(
             path,
             selection.manifest.compression,
@@ -43,15 +42,20 @@ class StreamReader:
             fault = " is damaged, missing or unreadable. voxelbeam verify lists all damage."
             record = _after(require(tf.strings.length(record) > 0, "The shard ", path, fault), record)
             if listed is not None:
-                found = case_id_of(record)
+                found = bytes_feature(record, schema.CASE_ID)
                 record = _after(require(found == listed, *wrong_case(path, found, listed)), record)
             return self.decode(record)
 
         # One map for all of it: each costs its set-up in every iterator, and a call for every record.
         if selection.manifest.kind == "images":
             return attempts.map(lambda *attempt: decode(attempt))
-        case_ids = tf.gather(tf.constant([case.case_id.encode() for case in selection.cases]), cases)
-        return tf.data.Dataset.zip(attempts, tf.data.Dataset.from_tensor_slices(case_ids)).map(decode)
+        case_ids = tf.data.Dataset.from_tensor_slices(ids_of(selection, cases))
+        return tf.data.Dataset.zip(attempts, case_ids).map(decode)
+
+
+def bytes_feature(record: tf.Tensor, name: str) -> tf.Tensor:
+    """One feature of a record, or no bytes if it lacks it. The others are passed over, and not copied."""
+    return tf.io.parse_single_example(record, {name: tf.io.FixedLenFeature([], tf.string, b"")})[name]
 
 
 def _read_shard(

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -11,8 +11,8 @@ import tensorflow as tf
 from voxelbeam import schema, storage
 from voxelbeam.dataset.selection import Selection
 from voxelbeam.loaders.hosts import threads
-from voxelbeam.loaders.shards import Cutting
-from voxelbeam.loaders.shards.stream import StreamReader
+from voxelbeam.loaders.shards import Cutting, ids_of, path_of
+from voxelbeam.loaders.shards.stream import StreamReader, bytes_feature
 from voxelbeam.loaders.tiles import Decoding, Frames, TiledCase, TiledVolume, TileForm
 from voxelbeam.manifest import TilesPlace
 from voxelbeam.records import FOOTER_BYTES, HEADER_BYTES
@@ -93,32 +93,28 @@ class TiledReader:
     def as_stream(self) -> StreamReader:
         """For a TensorFlow that would fetch a whole block of a bucket for each small read."""
 
-        def tiles_of(record: tf.Tensor) -> tf.Tensor:
-            feature = {schema.TILES: tf.io.FixedLenFeature([], tf.string, default_value=b"")}
-            return tf.io.parse_single_example(record, feature)[schema.TILES]
-
         def volume(tiles: tf.Tensor, case: tf.Tensor) -> TiledVolume:
             return self._volume(case, _MemoryFrames(self._path(case), tiles))
 
-        return StreamReader(self.selection, tiles_of, volume)
+        return StreamReader(self.selection, lambda record: bytes_feature(record, schema.TILES), volume)
 
     def _volume(self, case: tf.Tensor, frames: Frames) -> TiledVolume:
         cases, places = self.selection.cases, self._places
         forms = [TileForm(place.depth, place.types) for place in places]
         numbers = {form: number for number, form in enumerate(sorted(set(forms)))}
-        columns: list[Any] = [
-            tf.constant([entry.case_id.encode() for entry in cases]),
+        columns = [
             np.array([place.head_bytes for place in places], np.int64),
             np.array([place.stamp for place in places], np.int64),
             np.array([numbers[form] for form in forms], np.int32),
         ]
         compiled = max(math.prod(entry.record_shape) for entry in cases) >= COMPILE_FROM
         decoding = Decoding(self.selection.manifest, list(numbers), self.label, compiled)
-        return TiledVolume(decoding, TiledCase(*(tf.gather(column, case) for column in columns)), frames)
+        listed = TiledCase(ids_of(self.selection, case), *(tf.gather(column, case) for column in columns))
+        return TiledVolume(decoding, listed, frames)
 
     def _path(self, case: tf.Tensor) -> tf.Tensor:
         shard = tf.gather(np.array([entry.shard for entry in self.selection.cases], np.int32), case)
-        return tf.gather(tf.constant([path.encode() for path in self.selection.paths]), shard)
+        return path_of(self.selection, shard)
 
     @cached_property
     def _places(self) -> list[TilesPlace]:

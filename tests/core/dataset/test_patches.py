@@ -173,6 +173,24 @@ def test_the_forms_of_a_label(folders, channels_first):
         assert label.dtype == np.float32 and label.flags.c_contiguous
 
 
+def test_a_class_that_the_manifest_lacks_is_not_given_another_s_mask(tmp_path):
+    write_scans(tmp_path, [coded(0, (4, 4, 4))], classes=2)
+    with pytest.raises(DataError, match="case0 has a class that the manifest lacks"):
+        voxelbeam.open(tmp_path).patches(patch=None, labels="one_hot")[0]
+
+
+def test_the_cases_are_read_once_and_a_pickle_finds_the_same(tmp_path):
+    splits = ["train", "validation", "test"] * 3
+    write_scans(tmp_path, [coded(number, (2, 2, 2), split) for number, split in enumerate(splits)], shards=2)
+    dataset, table = voxelbeam.open(tmp_path), tmp_path / "data-0/cases.jsonl"
+    table.rename(hidden := tmp_path / "hidden")
+    patches = dataset.patches(["test", "train"], patch=None, seed=0, cases=["case2", "case3", "case6"])
+    numbers = [corner(patch)[3] for patch in patches]
+    hidden.rename(table)
+    assert sorted(numbers) == [2, 3, 6]
+    assert [corner(patch)[3] for patch in pickle.loads(pickle.dumps(patches))] == numbers
+
+
 def test_a_label_may_be_of_a_smaller_type_that_holds_its_classes(folders):
     few, many = voxelbeam.open(folders["plain"]), voxelbeam.open(folders["bfloat16"])
     for dataset, labels, dtype in [

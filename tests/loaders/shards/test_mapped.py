@@ -96,6 +96,14 @@ def test_a_map_stays_out_of_the_graph(tmp_path):
     assert "ImmutableConst" in ops and len(serialised) < 1 << 20
 
 
+def test_a_tensorflow_without_the_private_setter_streams(monkeypatch):
+    def gone(*_):
+        raise AttributeError("_set_attr")
+
+    monkeypatch.setattr(tf.Operation, "_set_attr", gone)
+    assert not maps_work.__wrapped__()
+
+
 @pytest.fixture
 def twins(tmp_path, mapping):
     """Two shards of one size."""
