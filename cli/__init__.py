@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from voxelbeam.errors import UsageError, VoxelbeamError, nearest
-from voxelbeam.options import arguments_of
+from voxelbeam.options import flags_of
 
 _COMMANDS = {
     "demo": "make a few synthetic brains, build them, and read a batch back",
@@ -27,9 +27,8 @@ _COMMANDS = {
     "preprocess": "stand in for the older BraTS script",
 }
 _INTERRUPTED = 130
-_FORMATTER = functools.partial(
-    argparse.HelpFormatter, max_help_position=28, width=100
-)  # A line for each flag.
+# A line for each flag.
+_FORMATTER = functools.partial(argparse.HelpFormatter, max_help_position=28, width=100)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -40,14 +39,19 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.flush()
         return status
     except VoxelbeamError as error:
-        print(f"voxelbeam: {error}", file=sys.stderr)
-        return 2 if isinstance(error, UsageError) else 1
+        return print_error(error)
     except KeyboardInterrupt:
         print("voxelbeam: interrupted. The same command carries on from here.", file=sys.stderr)
         return _INTERRUPTED
     except BrokenPipeError:  # As when piped into head.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
+
+
+def print_error(error: VoxelbeamError) -> int:
+    """Returns the exit status."""
+    print(f"voxelbeam: {error}", file=sys.stderr)
+    return 2 if isinstance(error, UsageError) else 1
 
 
 def command_parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
@@ -82,7 +86,7 @@ def _parse(words: list[str]) -> argparse.Namespace:
     if not words or words[0] not in commands:
         return parser.parse_args(words or ["--help"])
     command, words = commands[words[0]], _with_negatives_attached(words[1:])
-    ours = [flag for action in arguments_of(command) for flag in action.option_strings]
+    ours = list(flags_of(command))
     flags = [word.partition("=")[0] for word in words if word.startswith("--") and word != "--"]
     foreign = [flag for flag in flags if flag not in ours]
     beam_options = None

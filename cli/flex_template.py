@@ -13,7 +13,7 @@ import apache_beam
 
 from voxelbeam import cli, storage
 from voxelbeam.errors import UsageError, VoxelbeamError, nearest
-from voxelbeam.options import arguments_of
+from voxelbeam.options import arguments_of, flags_of
 from voxelbeam.pipelines.runners.dataflow import run_on_dataflow
 from voxelbeam.pipelines.runners.flags import beam_parser, own_options
 from voxelbeam.transforms.work_dir import WorkDir
@@ -29,8 +29,7 @@ def parameters() -> dict[str, argparse.Action]:
 
 def translate(words: Sequence[str]) -> tuple[list[str], list[str]]:
     """The launcher's words as arguments of `build`: our own, and Beam's."""
-    ours = parameters()
-    beams = {flag: action for action in arguments_of(beam_parser()) for flag in action.option_strings}
+    ours, beams = parameters(), flags_of(beam_parser())
     own, beam = ["--no-wait"], ["--runner=DataflowRunner"]
     if image := os.environ.get("VOXELBEAM_IMAGE"):
         beam.append(f"--sdk_container_image={image}")
@@ -89,8 +88,7 @@ def main(words: Sequence[str]) -> int:
             _leave_a_job(beam, next(word for word in own if word.startswith("--out=")).removeprefix("--out="))
         return status
     except VoxelbeamError as error:
-        print(f"voxelbeam: {error}", file=sys.stderr)
-        return 2 if isinstance(error, UsageError) else 1
+        return cli.print_error(error)
 
 
 if __name__ == "__main__":

@@ -5,7 +5,8 @@ import logging
 from typing import TYPE_CHECKING, Any
 
 from voxelbeam.errors import UsageError
-from voxelbeam.recipe import OPTIONS, Recipe, flag
+from voxelbeam.options import flag
+from voxelbeam.recipe import OPTIONS, Recipe
 
 if TYPE_CHECKING:
     from voxelbeam.pipelines.run import Run

@@ -7,20 +7,20 @@ from math import inf
 
 from voxelbeam.errors import plural, some
 from voxelbeam.geometry import shape_text
-from voxelbeam.manifest import Channel, Manifest, Taken, Target, all_shards
+from voxelbeam.manifest import Channel, Manifest, Notice, Taken, Target, all_shards, folds_of
 
 _TAKEN_LINES, _TAKEN_NAMES, _NAME_LENGTH = 24, 8, 80
 
 
 def print_built(manifest: Manifest, out: str, seconds: float) -> None:
-    print_warnings(manifest)
+    print_warnings(*manifest.warnings)
     for fault in manifest.skipped:
         print(f"Skipped {fault}", file=sys.stderr)
     print(describe(manifest), _line("Time", f"{seconds:.1f} s"), loading_line(manifest, out), sep="\n")
 
 
-def print_warnings(manifest: Manifest) -> None:
-    for warning in manifest.warnings:
+def print_warnings(*warnings: Notice | str) -> None:
+    for warning in warnings:
         print(f"Warning: {warning}", file=sys.stderr)
 
 
@@ -67,7 +67,7 @@ def describe(manifest: Manifest, *, estimated: bool = False) -> str:
 
 def loading_line(manifest: Manifest, out: str) -> str:
     """The line of Python that loads this dataset: with TensorFlow if that is installed, and else as NumPy."""
-    folds = [name.removeprefix("fold") for name in manifest.splits if name.startswith("fold")]
+    folds = list(folds_of(manifest).values())
     is_for_training = bool(folds) or "train" in manifest.splits
     split = next(iter(manifest.splits))
     choice = f", fold={folds[0]}" if folds else "" if is_for_training else f", split={split!r}"

@@ -58,3 +58,8 @@ def arguments_of(parser: argparse.ArgumentParser) -> list[argparse.Action]:
     """What has been added to `parser`."""
     # The one public list is the usage text, which lacks all aliases, --machine_type among them.
     return parser._actions
+
+
+def flags_of(parser: argparse.ArgumentParser) -> dict[str, argparse.Action]:
+    """By each of their spellings."""
+    return {name: action for action in arguments_of(parser) for name in action.option_strings}

@@ -16,7 +16,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from voxelbeam.cli.progress import progress_bars
-    from voxelbeam.cli.summary import describe
+    from voxelbeam.cli.summary import describe, print_warnings
     from voxelbeam.pipelines.driver import run_check
 
     recipe = recipe_of(arguments)
@@ -28,8 +28,7 @@ def run(arguments: argparse.Namespace) -> int:
     if checked.draft:
         print(describe(checked.draft, estimated=True))
     sys.stdout.flush()
-    for warning in checked.warnings:
-        print(f"Warning: {warning}", file=sys.stderr)
+    print_warnings(*checked.warnings)
     if not checked.faults:
         print("No faults.")
     elif checked.draft and arguments.skip_bad:

@@ -2,7 +2,6 @@
 
 import argparse
 import re
-import sys
 
 from voxelbeam.errors import plural
 
@@ -16,6 +15,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from voxelbeam.cli.progress import progress_bars
+    from voxelbeam.cli.summary import print_warnings
     from voxelbeam.transforms.export.exporter import export
 
     with progress_bars() as watcher:
@@ -33,6 +33,5 @@ def run(arguments: argparse.Namespace) -> int:
         )
     if not re.search(r"Dataset\d{3}_[^/]+/*$", arguments.to):
         print("nnU-Net finds it only in nnUNet_raw, under a name such as Dataset501_Organs.")
-    for warning in result.warnings:
-        print(f"Warning: {warning}", file=sys.stderr)
+    print_warnings(*result.warnings)
     return 0

@@ -18,5 +18,5 @@ def run(arguments: argparse.Namespace) -> int:
         print(storage.read(storage.join(dataset_folder(arguments.out), MANIFEST)).decode(), end="")
     else:
         print(describe(manifest), loading_line(manifest, arguments.out), sep="\n", flush=True)
-        print_warnings(manifest)
+        print_warnings(*manifest.warnings)
     return 0

@@ -1,13 +1,12 @@
 """Build BraTS cases, and export them as train/1.tfrecord, val/… and prepro.npy for an older training script."""
 
 import argparse
-import sys
 import time
 
 from voxelbeam.errors import UsageError
 
 _RETRAIN = (
-    "Warning: The box, the statistics and the split differ from the older script's, so checkpoints that "
+    "The box, the statistics and the split differ from the older script's, so checkpoints that "
     "were trained on its records need retraining. docs/older-scripts.md lists the differences."
 )
 
@@ -26,7 +25,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     started = time.monotonic()
     from voxelbeam.cli.progress import progress_bars
-    from voxelbeam.cli.summary import print_built
+    from voxelbeam.cli.summary import print_built, print_warnings
     from voxelbeam.pipelines.legacy_export import brain_recipe, preprocess
     from voxelbeam.pipelines.run import Run
 
@@ -40,5 +39,5 @@ def run(arguments: argparse.Namespace) -> int:
     print_built(manifest, arguments.out_loc, time.monotonic() - started)
     folders = "train/, val/" if "validation" in manifest.splits else "train/"
     print(f"Export   {folders} and prepro.npy in {arguments.out_loc}", flush=True)
-    print(_RETRAIN, file=sys.stderr)
+    print_warnings(_RETRAIN)
     return 0

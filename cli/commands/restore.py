@@ -1,7 +1,6 @@
 """Put each prediction back on its source's grid, as DIR/<case> in the format of that case's label."""
 
 import argparse
-import sys
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -37,16 +36,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from voxelbeam.cli.summary import print_warnings
     from voxelbeam.transforms.restore.restorer import restore_each
 
-    options = (arguments.regions, arguments.format, arguments.overwrite, _warn, arguments.segments)
+    options = (arguments.regions, arguments.format, arguments.overwrite, print_warnings, arguments.segments)
     for path in restore_each(arguments.out, arguments.predictions, arguments.to, *options):
         print(path, flush=True)
     return 0
-
-
-def _warn(warning: str) -> None:
-    print(f"Warning: {warning}", file=sys.stderr)
 
 
 def _classes(text: str) -> list[int]:

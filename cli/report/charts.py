@@ -30,7 +30,7 @@ class Spread:
     median: float
     high: float
     bars: Sequence[float]
-    """None where all cases agree."""
+    """Empty where all cases agree."""
 
 
 def number_text(value: float) -> str:

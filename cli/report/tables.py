@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from voxelbeam.cli.report.census import CaseFacts, Census
 from voxelbeam.cli.report.charts import Spread, spread
 from voxelbeam.cli.report.suspects import warning_title
-from voxelbeam.manifest import Label, Manifest
+from voxelbeam.manifest import Label, Manifest, Notice, notice
 from voxelbeam.options import flag, option_text
 from voxelbeam.recipe import OPTIONS
 from voxelbeam.transforms.plausibility.outliers import Measure, Topic
@@ -44,28 +44,16 @@ class CoverageRow:
     by_split: Counter[str]
 
 
-@dataclass(frozen=True)
-class WarningRow:
-    message: str
-    count: int
-    named: Sequence[str]
-    """The first few cases."""
-    details: Sequence[tuple[CaseFacts, str]]
-    """Every case whose row has this kind of warning, with what the row says."""
-
-
-def warnings(manifest: Manifest, census: Census) -> Iterator[WarningRow]:
-    """The manifest's warnings, and then each kind that only the cases' rows have."""
+def warnings(manifest: Manifest, census: Census) -> Iterator[tuple[Notice, Sequence[tuple[CaseFacts, str]]]]:
+    """The manifest's warnings, and then each kind that only rows have. With each, what every row says of it."""
     details = defaultdict(list)
     for case in sorted(census.cases, key=lambda case: case.case_id):
         for kind, detail in case.warnings.items():
             details[kind].append((case, detail))
-    for notice in manifest.warnings:
-        yield WarningRow(notice.message, notice.count, notice.cases, details.pop(notice.kind, ()))
+    for warning in manifest.warnings:
+        yield warning, details.pop(warning.kind, ())
     for kind, cases in details.items():
-        yield WarningRow(
-            f"{warning_title(kind)}.", len(cases), [case.case_id for case, _ in cases[:5]], cases
-        )
+        yield notice(kind, f"{warning_title(kind)}.", [case.case_id for case, _ in cases]), cases
 
 
 def options(manifest: Manifest) -> Iterator[OptionRow]:

@@ -1,6 +1,5 @@
 """Where a graph runs: in this process, on a cluster behind Beam's job server, or on Dataflow."""
 
-import functools
 import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
@@ -66,24 +65,22 @@ def run_graph(
     """
     options = own_options(given)
     runner = runner_of(options)
-
-    def expand(channel: str | None, setup: WorkerSetup | None, pipeline: beam.Pipeline) -> None:
-        graph(pipeline, channel)
-        if setup:
-            setup.attach_to(pipeline)
-
     try:
         if runner == "local":
             with tempfile.TemporaryDirectory(prefix="voxelbeam-", ignore_cleanup_errors=True) as scratch:
                 with progress_channel(watcher, scratch) as local_channel:
-                    steps = functools.partial(expand, local_channel, None)
-                    run_locally(steps, options, workers or default_workers(options))
+                    threads = workers or default_workers(options)
+                    run_locally(lambda pipeline: graph(pipeline, local_channel), options, threads)
                 return True
         check_call(options, [*reads, folder], wait=wait)
         runner_folder = storage.join(folder, RUNNER)
         with progress_channel(watcher, runner_folder) if wait else nullcontext() as channel:
             setup = WorkerSetup.for_cluster(runner_folder, reads)
-            steps = functools.partial(expand, channel, setup)
+
+            def steps(pipeline: beam.Pipeline) -> None:
+                graph(pipeline, channel)
+                setup.attach_to(pipeline)
+
             if runner == "dataflow":
                 from voxelbeam.pipelines.runners.dataflow import run_on_dataflow
 

@@ -34,10 +34,6 @@ _SELF_SIZING = {"enable_prime", "enable_dynamic_thread_scaling"}
 Announce = Callable[[str], None]
 
 
-class JobFailed(DataError):
-    """A Dataflow job did not reach its end. The text holds the workers' errors."""
-
-
 def check_dataflow_call(options: PipelineOptions, paths: Sequence[str]) -> None:
     """Refuse what cannot work on Dataflow, before anything is listed or written."""
     cloud = options.view_as(GoogleCloudOptions)
@@ -169,7 +165,7 @@ def _await(job: Any, client: Any, cloud: GoogleCloudOptions, announce: Announce)
         raise DataError(f"Cannot follow the Dataflow job: {error.message}\n{goes_on}") from None
     if state != PipelineState.DONE:
         summary = f"The Dataflow job {job.job_id()} ended as {state}. The same command carries on from there."
-        raise JobFailed("\n".join([summary, *errors]))
+        raise DataError("\n".join([summary, *errors]))
 
 
 def _errors(client: Any, job_id: str) -> list[str]:

@@ -10,7 +10,7 @@ from typing import TypeAlias
 from apache_beam.options.pipeline_options import DebugOptions, PipelineOptions, SetupOptions, StandardOptions
 
 from voxelbeam.errors import UsageError, nearest
-from voxelbeam.options import arguments_of
+from voxelbeam.options import flags_of
 
 GivenOptions: TypeAlias = PipelineOptions | Sequence[str] | None
 _LOCAL = ("direct", "fnapi", "switchingdirect", "bundlebaseddirect")
@@ -48,8 +48,7 @@ def split_flags(words: Sequence[str], ours: Sequence[str] = ()) -> tuple[Pipelin
                 value = rest.pop(0) if rest and not rest[0].startswith("--") else "true"
             changed[flag.removeprefix("--")] = value
         else:
-            beams = [name for action in arguments_of(parser) for name in action.option_strings]
-            raise UsageError(f"There is no flag {flag}.{nearest(flag, [*ours, *beams])}")
+            raise UsageError(f"There is no flag {flag}.{nearest(flag, [*ours, *flags_of(parser)])}")
     return PipelineOptions([], **changed), left
 
 

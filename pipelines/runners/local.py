@@ -28,7 +28,7 @@ def default_workers(options: PipelineOptions) -> int:
     return int(options.get_all_options(drop_default=True).get("direct_num_workers") or usable_cores())
 
 
-def run_locally(expand: Callable[[beam.Pipeline], None], options: PipelineOptions, workers: int) -> None:
+def run_locally(expand: Callable[[beam.Pipeline], object], options: PipelineOptions, workers: int) -> None:
     """Run on DirectRunner's own engine, chosen by name because DirectRunner first tries to download another.
 
     Its default mode, in_memory, runs the `workers` as threads and opens no port.

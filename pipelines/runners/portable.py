@@ -64,17 +64,17 @@ def check_portable_call(options: PipelineOptions, paths: Sequence[str], *, wait:
             f"Beam mounts no folder in its Docker workers, so they cannot see {some(local)}. "
             "Give gs:// paths, or run a worker pool on each machine, as docs/cluster.md shows."
         )
+    if _starts_java(options):
+        _check_java(options)
+
+
+def _check_java(options: PipelineOptions) -> None:
     java = options.view_as(JobServerOptions).job_server_java_launcher
-    if _starts_java(options) and not shutil.which(java):
+    if not shutil.which(java):
         raise UsageError(
             f"Beam's job server needs Java, and there is no {java}. Install it, or give --job_endpoint."
         )
-    if _starts_java(options):
-        _check_jar(options)
-
-
-def _check_jar(options: PipelineOptions) -> None:
-    """Beam would take a mistyped path for a URL, and tell the user to build Beam."""
+    # Beam would take a mistyped path for a URL, and tell the user to build Beam.
     flag = _SERVER_FLAGS[runner_of(options)]
     jar = options.get_all_options().get(flag.removeprefix("--"))
     if jar and not urlparse(jar).scheme and not os.path.isfile(jar):

@@ -4,6 +4,7 @@ import os
 import random
 import subprocess
 import sys
+import threading
 
 import google_crc32c
 import h5py
@@ -16,6 +17,7 @@ from voxelbeam import storage
 from voxelbeam.errors import StorageError
 from voxelbeam.storage import Stored
 from voxelbeam.storage import gcs as backend
+from voxelbeam.threads import in_order
 
 __all__ = ["gcs", "gcs_server"]
 
@@ -129,6 +131,18 @@ def test_an_object_stored_with_a_gzip_encoding_is_not_inflated(gcs):
 def test_a_small_file_is_written_in_one_request(gcs):
     storage.create(PATH, [b"a", b"b"])
     assert [request.kind for request in gcs.log] == ["upload"]
+
+
+def test_many_requests_at_once_keep_their_connections(gcs, caplog):
+    storage.write(PATH, b"x")
+    together = threading.Barrier(16, timeout=30)
+
+    def answer_all_at_once(request):
+        together.wait()
+
+    gcs.rule = answer_all_at_once
+    assert all(in_order(storage.stat, [PATH] * together.parties, together.parties))
+    assert "Connection pool is full" not in caplog.text
 
 
 def test_folder_placeholders_are_no_files(gcs):

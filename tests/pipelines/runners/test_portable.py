@@ -7,19 +7,23 @@ import sys
 import threading
 from http.server import BaseHTTPRequestHandler
 
+import apache_beam as beam
 import grpc
 import pytest
 from apache_beam.options.pipeline_options import PortableOptions
+from apache_beam.portability.python_urns import EMBEDDED_PYTHON
 from apache_beam.runners.portability.portable_runner import PipelineResult
+from apache_beam.runners.portability.stager import Stager
 
 from tests.cloud.builds import write_cases
 from tests.cloud.fake_gcs import serve
-from voxelbeam import DataError
+from voxelbeam import DataError, UsageError
 from voxelbeam.cli import command_parsers
-from voxelbeam.options import arguments_of
-from voxelbeam.pipelines.runners import own_options, portable
-from voxelbeam.pipelines.runners.flags import beam_parser, split_flags
+from voxelbeam.options import flags_of
+from voxelbeam.pipelines.runners import own_options, portable, run_graph
+from voxelbeam.pipelines.runners.flags import beam_parser, leave_launcher_behind, split_flags
 from voxelbeam.pipelines.runners.flink import fit_to_cluster
+from voxelbeam.pipelines.watcher import Watcher
 
 FLINK = ["--runner=FlinkRunner", "--flink_master=head:8081"]
 ANY_JAVA = [f"--job_server_java_launcher={sys.executable}"]
@@ -43,11 +47,8 @@ def test_the_job_servers_flags_pass_in_each_form():
 
 
 def test_no_flag_of_ours_is_beams_too():
-    def flags(parser):
-        return {flag for action in arguments_of(parser) for flag in action.option_strings}
-
     for command in ("build", "verify"):
-        assert flags(command_parsers()[1][command]) & flags(beam_parser()) == {"-h", "--help"}
+        assert flags_of(command_parsers()[1][command]).keys() & flags_of(beam_parser()) == {"-h", "--help"}
 
 
 @pytest.mark.parametrize(
@@ -141,6 +142,38 @@ def test_a_cluster_that_is_not_there(monkeypatch):
             fit_to_cluster(own_options([f"--flink_master={address}"]))
         with pytest.raises(DataError, match="No job server answers"):
             portable._check_reachable(address)
+
+
+def run_embedded(graph, folder, *flags):
+    """Beam's own job server and workers within this process, which open no port."""
+    embedded = ["--runner=PortableRunner", "--job_endpoint=embed", f"--environment_type={EMBEDDED_PYTHON}"]
+    return run_graph(graph, [*embedded, *flags], folder=str(folder), watcher=Watcher())
+
+
+def test_a_job_server_is_asked_about_flags_that_beam_does_not_know(tmp_path):
+    with pytest.raises(UsageError, match="no flag --no_such_thing, here or in the job server"):
+        run_embedded(lambda pipeline, _: pipeline | beam.Impulse(), tmp_path, "--no_such_thing=1")
+
+
+def test_a_graph_begins_after_the_check_and_its_steps_carry_the_setup(tmp_path):
+    seen = tmp_path / "seen"
+
+    class Step(beam.DoFn):
+        def process(self, element):
+            seen.write_text(self.voxelbeam_setup.folder)
+
+    def graph(pipeline, _):
+        start = pipeline | beam.Impulse()
+        assert start.producer.full_label == "CheckWorkers/Go"
+        return start | beam.ParDo(Step())
+
+    assert run_embedded(graph, tmp_path)
+    assert seen.read_text().startswith(str(tmp_path))
+
+
+def test_beam_stages_nothing_of_the_launcher(tmp_path):
+    leave_launcher_behind(options := own_options([*FLINK, "--sdk_location=container"]))
+    assert not Stager.create_job_resources(options, str(tmp_path))
 
 
 def test_a_lost_job_server_prints_no_traceback(monkeypatch):
