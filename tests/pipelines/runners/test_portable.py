@@ -11,6 +11,7 @@ import apache_beam as beam
 import grpc
 import pytest
 from apache_beam.options.pipeline_options import PortableOptions
+from apache_beam.portability.api import beam_job_api_pb2 as job_api
 from apache_beam.portability.python_urns import EMBEDDED_PYTHON
 from apache_beam.runners.portability.portable_runner import PipelineResult
 from apache_beam.runners.portability.stager import Stager
@@ -169,6 +170,17 @@ def test_a_graph_begins_after_the_check_and_its_steps_carry_the_setup(tmp_path):
 
     assert run_embedded(graph, tmp_path)
     assert seen.read_text().startswith(str(tmp_path))
+
+
+def test_a_failed_job_is_told_by_its_state_and_cause():
+    error = job_api.JobMessage(message_text="the cause", importance="JOB_MESSAGE_ERROR")
+    messages, states = (
+        [job_api.JobMessagesResponse(message_response=error)],
+        [job_api.JobStateEvent(state="FAILED")],
+    )
+    job = PipelineResult(None, "job-1", iter(messages), iter(states))
+    with pytest.raises(DataError, match=r"^The job ended as FAILED\. .*\nthe cause$"):
+        portable._await(job, own_options(FLINK), print)
 
 
 def test_beam_stages_nothing_of_the_launcher(tmp_path):
