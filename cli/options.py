@@ -52,7 +52,7 @@ def recipe_of(arguments: argparse.Namespace) -> Recipe:
 
 def _recipe_file(name: str) -> dict[str, object]:
     from voxelbeam import storage
-    from voxelbeam.sources.listing import locate
+    from voxelbeam.sources.written_paths import locate
     from voxelbeam.text import read_toml
 
     path = storage.resolve(name)

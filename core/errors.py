@@ -46,6 +46,10 @@ class BadFile(DataError):
         super().__init__(file, cause, remedy)
         self.fault = Fault(file, cause, remedy)
 
+    @classmethod
+    def of(cls, fault: Fault) -> "BadFile":
+        return cls(fault.file, fault.cause, fault.remedy)
+
     def __str__(self) -> str:
         return str(self.fault)
 

@@ -222,6 +222,11 @@ class CaseRow(_Model):
     revision: int = _optional(0)
     """As `Manifest.revision`, where the case was appended by a build that knew of more corrections."""
 
+    @property
+    def has_label(self) -> bool:
+        """That of an `--unlabelled train` case only stands in for one."""
+        return self.label_voxels is not None and self.unlabelled != "train"
+
 
 class Manifest(_Model):
     """A finished dataset, as its `manifest.json` describes it."""

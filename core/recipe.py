@@ -9,7 +9,7 @@ from voxelbeam.errors import UsageError, nearest
 from voxelbeam.option_values import AS_LIST, AS_NUMBER, AS_WORD, MAX_CLASS
 from voxelbeam.options import Option, flag
 
-__all__ = ["MAX_CLASS", "OPTIONS", "Recipe", "flag"]
+__all__ = ["MAX_CLASS", "OPTIONS", "Recipe"]
 
 LayoutName = Literal[
     "auto", "brats", "folders", "pairs", "decathlon", "bids", "dicom", "table", "oai", "images", "tfrecord"
@@ -155,8 +155,8 @@ class Recipe(BaseModel):
         AS_WORD,
         Option(
             "records",
-            "volume|slices|tiles",
-            "one record for each case (default) or each slice, or compressed tiles, which suit a bucket",
+            "KIND",
+            "volume (default), slices, or compressed tiles, which suit a bucket",
             on_fit="default",
         ),
     ] = "volume"
@@ -280,8 +280,8 @@ class Recipe(BaseModel):
         AS_WORD,
         Option(
             "sources",
-            "error|zero",
-            "zero: a channel that a case lacks is all background",
+            "MODE",
+            "a channel that a case lacks: error (default), or zero for background",
             on_append="default",
             on_fit="default",
         ),

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from voxelbeam.dataset import checks
 from voxelbeam.dataset.labels import Labels
-from voxelbeam.dataset.selection import Path, Selection
+from voxelbeam.dataset.selection import Selection
 from voxelbeam.errors import UsageError
 from voxelbeam.loaders.draws import Draw, Draws
 from voxelbeam.loaders.forms import ImageForm, LabelForm
@@ -20,6 +20,7 @@ from voxelbeam.loaders.shards.choice import volume_reader
 from voxelbeam.loaders.targets import Targets, rows_of
 from voxelbeam.loaders.volumes import StoredVolume
 from voxelbeam.loaders.window import Window
+from voxelbeam.storage import Path
 
 _Tensors = tuple[tf.Tensor, ...]
 

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from voxelbeam import schema
 from voxelbeam.dataset import checks
-from voxelbeam.dataset.selection import Path, Selection
+from voxelbeam.dataset.selection import Selection
 from voxelbeam.errors import UsageError, some
 from voxelbeam.loaders.augment.chain import Augment, Chain
 from voxelbeam.loaders.draws import Draw, Draws
@@ -18,6 +18,7 @@ from voxelbeam.loaders.hosts import Host, Input
 from voxelbeam.loaders.placement import random_integers
 from voxelbeam.loaders.shards.choice import warn_of_gcs_cache
 from voxelbeam.loaders.shards.stream import StreamReader
+from voxelbeam.storage import Path
 
 
 def image_input(
@@ -45,7 +46,7 @@ def image_input(
         size: The `(h, w)` that a crop is resized to, by nearest neighbour.
         split: A split, or a list of them.
         fold: In a dataset with folds, the one that is `validation`. The others are `train`.
-        augment: A list of names, augmentations and functions. See `docs/augmentation.md`.
+        augment: A list of names, augmentations and functions. See `docs/loaders.md`.
         duplicates: Draw each picture as often in an epoch as its `duplicates` say. With False, once.
         dtype: `bfloat16`, `float16` or `float32`.
         seed: Makes the batches repeat, within one release of voxelbeam. With None, each run draws other crops.

@@ -8,11 +8,12 @@ import tensorflow as tf
 
 from voxelbeam.dataset import checks
 from voxelbeam.dataset.cases import each_case
-from voxelbeam.dataset.selection import Path, Selection
+from voxelbeam.dataset.selection import Selection
 from voxelbeam.dataset.sliding_window import Floats, Model, SlidingWindow, checked_models
 from voxelbeam.dataset.window import WindowShape
 from voxelbeam.loaders.forms import ImageForm
 from voxelbeam.loaders.shards.choice import can_map
+from voxelbeam.storage import Path
 
 _ACTIVATIONS = {"softmax": tf.nn.softmax, "sigmoid": tf.nn.sigmoid}
 

@@ -12,7 +12,7 @@ from voxelbeam.dataset import checks
 from voxelbeam.dataset.balance import checked_balance, draws_of_each
 from voxelbeam.dataset.labels import Labels
 from voxelbeam.dataset.sampling import check_sampling
-from voxelbeam.dataset.selection import Path, Selection
+from voxelbeam.dataset.selection import Selection
 from voxelbeam.loaders.augment.chain import Augment, Chain
 from voxelbeam.loaders.augment.resampling import Resampling
 from voxelbeam.loaders.draws import Draw, Draws
@@ -25,6 +25,7 @@ from voxelbeam.loaders.shards.stream import StreamReader
 from voxelbeam.loaders.targets import Targets, rows_of
 from voxelbeam.loaders.volumes import DecodedVolume, Patch, StoredVolume
 from voxelbeam.loaders.window import Window
+from voxelbeam.storage import Path
 
 # From this many voxels a patch outgrows the processor's cache, and each op is a trip through memory.
 # XLA fuses the cut, the augmentations and the cast into one.
@@ -75,7 +76,7 @@ def train_input(
         patches_per_record: How many patches each record gives in an epoch.
         foreground_share: The share of patches that are centred on a labelled voxel of a random class.
         sampling: Where the other patches lie: `uniform`, `center` or `normal`.
-        augment: `"nnunet"`, or a list of names, augmentations and functions. See `docs/augmentation.md`.
+        augment: `"nnunet"`, or a list of names, augmentations and functions. See `docs/loaders.md`.
         standardize: Z-score each channel of each patch, after augmentation.
         center_slice: 2.5-D: an odd number of slices in, and the middle one's label out.
         rgb: Repeat a single channel to three.

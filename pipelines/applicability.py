@@ -1,7 +1,8 @@
 """Refusing the options that can mean nothing for the cases that were found."""
 
 from voxelbeam.errors import UsageError
-from voxelbeam.recipe import OPTIONS, Recipe, flag
+from voxelbeam.options import flag
+from voxelbeam.recipe import OPTIONS, Recipe
 from voxelbeam.sources.collection import Collection
 from voxelbeam.sources.labels import named_truth, wants_labels
 

@@ -17,6 +17,8 @@ from voxelbeam.pipelines.run import Run
 from voxelbeam.pipelines.staleness import corrections, corrections_of_held, differences
 from voxelbeam.pipelines.watcher import Watcher
 from voxelbeam.recipe import Recipe
+from voxelbeam.sources.accounting import by_whole_folders
+from voxelbeam.storage import Path
 from voxelbeam.storage.access import accessing
 from voxelbeam.transforms.job import Job
 from voxelbeam.transforms.leftovers import (
@@ -32,7 +34,6 @@ from voxelbeam.transforms.steps.repair import lost_files, plan_repairs
 if TYPE_CHECKING:
     from apache_beam.options.pipeline_options import PipelineOptions
 
-Path = str | os.PathLike[str]
 _MISREAD = "{out} was built by an earlier release, and this one corrects it"
 
 
@@ -162,17 +163,16 @@ def run_check(sources: Sequence[Path], recipe: Recipe, run: Run, watcher: Watche
     ):
         map_files = FileJob(run, watcher).kept_in(out)
         prepared = _with_job(prepare(sources, out, recipe, None, map_files), skip_bad=True)
+        left_out = list(by_whole_folders(prepared.left_out, prepared.cases))
         try:
             execute(prepared, run, watcher, write=False)
         except FaultyCases as error:
             # As in a build, a fault of the whole dataset is most likely a consequence of the cases' own.
             faults = [fault for fault in error.faults if fault.file != out]
             faults = faults or [replace(fault, file=str(sources[0])) for fault in error.faults]
-            return Checked(None, faults, prepared.job.notices, prepared.left_out)
+            return Checked(None, faults, prepared.job.notices, left_out)
         draft = parse_manifest(storage.read(prepared.job.work_dir.draft), out)
-        return Checked(
-            draft.model_copy(update={"skipped": ()}), draft.skipped, draft.warnings, prepared.left_out
-        )
+        return Checked(draft.model_copy(update={"skipped": ()}), draft.skipped, draft.warnings, left_out)
 
 
 def _repeat(old: Manifest, prepared: Prepared, run: Run, watcher: Watcher) -> Manifest | None:

@@ -11,8 +11,8 @@ from voxelbeam.errors import UsageError, some
 from voxelbeam.geometry import Spacing, same_spacing
 from voxelbeam.manifest import CaseRow, Manifest, Notice, TargetValue, dataset_folder, notice, read_cases
 from voxelbeam.options import Inheritance as Rule
-from voxelbeam.options import option_text
-from voxelbeam.recipe import OPTIONS, Recipe, flag
+from voxelbeam.options import flag, option_text
+from voxelbeam.recipe import OPTIONS, Recipe
 from voxelbeam.sources.collection import Collection
 from voxelbeam.sources.splits import EarlierSplits
 from voxelbeam.transforms.case import StoredVoxels

@@ -8,12 +8,11 @@ from voxelbeam.errors import UsageError
 from voxelbeam.manifest import Manifest
 from voxelbeam.pipelines.inheritance import Inheritance
 from voxelbeam.recipe import Recipe
+from voxelbeam.storage import Path
 
 if TYPE_CHECKING:
     from voxelbeam.dataset.dataset import Dataset
     from voxelbeam.transforms.restore.prepared_scan import PreparedScan
-
-Path = str | os.PathLike[str]
 
 
 class Preprocessor:

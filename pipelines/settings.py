@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from voxelbeam.errors import UsageError, nearest, plural, some
 from voxelbeam.manifest import Method
+from voxelbeam.options import flag
 from voxelbeam.pipelines.applicability import check_applicable
 from voxelbeam.pipelines.inheritance import (
     PLACEHOLDER,
@@ -16,7 +17,7 @@ from voxelbeam.pipelines.inheritance import (
     unnamed_classes,
     with_missing_frames,
 )
-from voxelbeam.recipe import Recipe, flag
+from voxelbeam.recipe import Recipe
 from voxelbeam.sources import layouts
 from voxelbeam.sources.collection import Collection
 from voxelbeam.sources.file_map import FileMap, map_here

@@ -8,10 +8,10 @@ from dataclasses import replace
 from voxelbeam.errors import BadFile, DataError, plural, some
 from voxelbeam.geometry import same_spacing
 from voxelbeam.manifest import Manifest, all_shards, read_cases
-from voxelbeam.options import option_text
+from voxelbeam.options import flag, option_text
 from voxelbeam.pipelines.inheritance import stored_options
 from voxelbeam.pipelines.preparation import Prepared
-from voxelbeam.recipe import OPTIONS, flag
+from voxelbeam.recipe import OPTIONS
 from voxelbeam.threads import HEADERS_AT_ONCE, in_order
 from voxelbeam.transforms.case import Case, Correction
 from voxelbeam.transforms.formats import FORMATS, open_scan

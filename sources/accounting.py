@@ -3,7 +3,7 @@
 import os
 import posixpath
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -59,6 +59,21 @@ def account(listing: Listing, layout: str, collection: Collection) -> Collection
         *collection.notices,
     )
     return replace(collection, accounts=accounts, notices=notices)
+
+
+def by_whole_folders(accounts: Sequence[LeftOut], cases: Sequence[Case]) -> Iterator[LeftOut]:
+    """The accounts to be read: a folder, such as a series', stands for its many files if it holds no others."""
+    counts = Counter(posixpath.dirname(path) for files in accounts for path in files.paths)
+    in_use = {posixpath.dirname(file.path) for case in cases for file in case.files}
+    for files in accounts:
+        by_folder = defaultdict(list)
+        for path in files.paths:
+            by_folder[posixpath.dirname(path)].append(path)
+        places = []
+        for folder, paths in by_folder.items():
+            is_whole = folder not in in_use and len(paths) == counts[folder] > _NAMES_SHOWN
+            places += [f"{folder}/ ({plural(len(paths), 'file')})"] if is_whole else paths
+        yield files.model_copy(update={"paths": tuple(places)})
 
 
 def account_for_dropped(

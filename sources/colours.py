@@ -10,8 +10,8 @@ from voxelbeam.recipe import Recipe
 from voxelbeam.sources.collection import Collection
 from voxelbeam.transforms.case import Case, Source
 from voxelbeam.transforms.formats import FORMATS, channels_of
+from voxelbeam.transforms.formats.scan import RGB
 
-_COLOURS = ("red", "green", "blue")
 _ALL_COLOURS = (0, 1, 2)
 _FILES_TRIED = 16
 
@@ -64,7 +64,7 @@ def with_colours(collection: Collection, recipe: Recipe) -> Collection:
 
 
 def _coloured(name: str) -> list[str]:
-    return [f"{name}_{colour}" for colour in _COLOURS]
+    return [f"{name}_{colour}" for colour in RGB]
 
 
 def _has_a_file_for_each(case: Case, channels: int) -> bool:
@@ -78,6 +78,6 @@ def _are_rgb(sources: Iterable[Source], recipe: Recipe) -> bool:
         if is_dicom and not source.part:  # One file of a series tells, without the headers of all.
             source = replace(source, others=())
         with suppress(BadFile):  # The survey reports it.
-            if (is_dicom or FORMATS[source.format].is_picture) and channels_of(source, recipe) == _COLOURS:
+            if (is_dicom or FORMATS[source.format].is_picture) and channels_of(source, recipe) == RGB:
                 return True
     return False

@@ -230,15 +230,6 @@ def series_at(folder: str, files: Sequence[Entry]) -> ScanFile:
     return ScanFile(above, "", Source(files[0], "dicom", others=tuple(files[1:])), folder_stem=name)
 
 
-def locate(written: str, beside: str) -> str:
-    """The path that a table at `beside` means by `written`."""
-    path = written.replace("\\", "/")
-    if not path.startswith("/") and not storage.is_remote(path):
-        path = storage.join(posixpath.dirname(beside), path)
-    scheme = "gs://" if storage.is_remote(path) else ""
-    return scheme + posixpath.normpath(path.removeprefix(scheme))
-
-
 def _root(source: object) -> str:
     root = storage.resolve(source)
     is_description = posixpath.basename(root) in ("dataset.json", "dataset_description.json")

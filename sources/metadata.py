@@ -12,9 +12,10 @@ from voxelbeam import storage
 from voxelbeam.errors import BadFile, DataError, Fault, UsageError, nearest, some
 from voxelbeam.manifest import Notice, notice
 from voxelbeam.recipe import Recipe
-from voxelbeam.sources.listing import is_scan, locate
+from voxelbeam.sources.listing import is_scan
 from voxelbeam.sources.names import composed
 from voxelbeam.sources.tables import Table, is_blank, read_table, wanted_columns
+from voxelbeam.sources.written_paths import locate
 from voxelbeam.threads import HEADERS_AT_ONCE, in_order
 from voxelbeam.transforms.case import Case, Source
 from voxelbeam.transforms.formats import split_suffix

@@ -12,7 +12,7 @@ from voxelbeam import storage
 from voxelbeam.errors import BadFile
 from voxelbeam.sources.accounting import is_litter
 from voxelbeam.sources.cases import as_masks
-from voxelbeam.sources.listing import ScanFile, files_below, is_dicom, is_scan, locate, scans_among, series_at
+from voxelbeam.sources.listing import ScanFile, files_below, is_dicom, is_scan, scans_among, series_at
 from voxelbeam.storage import Entry, common_folder
 from voxelbeam.transforms.case import Correction, Source
 from voxelbeam.transforms.formats.raster.scan import TIFF_FORMAT
@@ -23,6 +23,15 @@ FILES_TRIED = 8
 _MOST_LISTINGS = 32
 _SHARED_SUFFIXES = (".seg", ".im", ".img")
 """Those of other formats that DICOM's writers use too."""
+
+
+def locate(written: str, beside: str) -> str:
+    """The path that a table at `beside` means by `written`."""
+    path = written.replace("\\", "/")
+    if not path.startswith("/") and not storage.is_remote(path):
+        path = storage.join(posixpath.dirname(beside), path)
+    scheme = "gs://" if storage.is_remote(path) else ""
+    return scheme + posixpath.normpath(path.removeprefix(scheme))
 
 
 def look_up(paths: Iterable[str]) -> dict[str, Entry]:

@@ -13,10 +13,11 @@ from voxelbeam.dataset.labels import Labels, checked_label_dtype, checked_labels
 from voxelbeam.dataset.patches import Patches, Transform
 from voxelbeam.dataset.placing import AroundPoints, Centre, InTurn
 from voxelbeam.dataset.sampling import Sampler, check_sampling
-from voxelbeam.dataset.selection import Path, Selection
+from voxelbeam.dataset.selection import Selection
 from voxelbeam.dataset.window import WindowShape
 from voxelbeam.errors import UsageError, nearest
 from voxelbeam.manifest import Manifest, dataset_folder
+from voxelbeam.storage import Path
 
 
 class UnknownCase(UsageError, KeyError):

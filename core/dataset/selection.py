@@ -1,6 +1,5 @@
 """The part of a dataset that a reader is asked for: its splits or folds, their shards and their cases."""
 
-import os
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -14,9 +13,8 @@ from voxelbeam.dataset.shards import ShardFile
 from voxelbeam.errors import DataError, UsageError, nearest, plural, some
 from voxelbeam.geometry import Grid, Shape, shape_text, triple
 from voxelbeam.manifest import Manifest, Shard, TargetValue, TilesPlace, dataset_folder, folds_of, read_cases
+from voxelbeam.storage import Path
 from voxelbeam.tiles.head import are_known
-
-Path = str | os.PathLike[str]
 
 
 class CaseEntry(NamedTuple):

@@ -14,6 +14,8 @@ from voxelbeam.threads import in_order
 
 __all__ = ["Access", "Buffer", "Entry", "Snapshot", "Stored", "accessing"]
 
+Path = str | os.PathLike[str]
+"""As a user gives it. `resolve` makes the plain string."""
 _REQUESTS_AT_ONCE = 8
 T = TypeVar("T")
 

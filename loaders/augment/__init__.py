@@ -1,1 +1,1 @@
-"""The built-in augmentations, by kind. `docs/augmentation.md` has a picture of each."""
+"""The built-in augmentations, by kind. `docs/loaders.md` has a picture of each."""

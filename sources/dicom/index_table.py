@@ -13,9 +13,9 @@ from voxelbeam import storage
 from voxelbeam.errors import BadFile, some
 from voxelbeam.geometry import shape_text
 from voxelbeam.sources.dicom.catalogue import Catalogue, Owners
-from voxelbeam.sources.listing import locate
 from voxelbeam.sources.names import folded
 from voxelbeam.sources.tables import plain, read_table
+from voxelbeam.sources.written_paths import locate
 from voxelbeam.storage import common_folder
 from voxelbeam.text import as_cell
 from voxelbeam.transforms.formats.dicom.series import Item, Series, with_slices_joined

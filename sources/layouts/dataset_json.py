@@ -8,8 +8,8 @@ from typing import Any
 
 from voxelbeam.errors import BadFile
 from voxelbeam.recipe import MAX_CLASS
-from voxelbeam.sources.listing import locate
 from voxelbeam.sources.names import unnamed_channels
+from voxelbeam.sources.written_paths import locate
 from voxelbeam.text import read_json
 
 _LISTS = {"training": "", "validation": "validation", "test": "test", "testing": "test"}

@@ -10,9 +10,9 @@ from voxelbeam.manifest import Notice, notice
 from voxelbeam.recipe import Recipe
 from voxelbeam.sources.collection import Collection, LayoutFit, Sign
 from voxelbeam.sources.layouts.pairs import has_few_pairs
-from voxelbeam.sources.listing import PICTURES, Listing, is_picture, locate
+from voxelbeam.sources.listing import PICTURES, Listing, is_picture
 from voxelbeam.sources.names import LABEL_WORD, folded, suggests_labels
-from voxelbeam.sources.written_paths import look_up
+from voxelbeam.sources.written_paths import locate, look_up
 from voxelbeam.storage import common_folder
 from voxelbeam.text import Row, read_rows
 from voxelbeam.transforms.case import Case, Source

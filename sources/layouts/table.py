@@ -15,10 +15,10 @@ from voxelbeam.sources.collection import Collection, LayoutFit, Sign
 from voxelbeam.sources.colours import without_colours
 from voxelbeam.sources.labels import named_truth, wants_labels
 from voxelbeam.sources.layouts.dicom import is_index
-from voxelbeam.sources.listing import Listing, ScanFile, files_below, is_dicom, is_scan, locate
+from voxelbeam.sources.listing import Listing, ScanFile, files_below, is_dicom, is_scan
 from voxelbeam.sources.names import split_named
 from voxelbeam.sources.tables import TABLE_SUFFIXES, Table, is_blank, plain, read_table, wanted_columns
-from voxelbeam.sources.written_paths import FILES_TRIED, look_up_scans, named_by, with_true_formats
+from voxelbeam.sources.written_paths import FILES_TRIED, locate, look_up_scans, named_by, with_true_formats
 from voxelbeam.text import read_rows
 from voxelbeam.transforms.case import Correction
 from voxelbeam.transforms.formats import FORMATS

@@ -215,3 +215,21 @@ def test_skip_bad_is_advised_only_where_it_helps(cli, source, out):
         for flags in ([], ["--skip-bad"]):
             status, printed, errors = cli(*command, source, *flags)
             assert status == 1 and "2 faulty cases. Mend them.\n" in printed + errors
+
+
+def test_the_help_of_build_fits_two_screens():
+    lines = command_parsers()[1]["build"].format_help().splitlines()
+    assert 40 < len(lines) <= 2 * 40 and max(map(len, lines)) <= 100
+
+
+def test_check_names_a_folder_for_its_files_only_if_all_are_left_out(cli, source):
+    write_brains(source, 2)
+    case = min(source.iterdir())
+    for folder in (source / "old", case):
+        folder.mkdir(exist_ok=True)
+        for number in range(6):
+            (folder / f"{number}.mgz").write_bytes(b"scan")
+    status, printed, _ = cli("check", source)
+    places = [line.strip() for line in printed.splitlines() if line.startswith(f"    {source}")]
+    assert status == 0
+    assert sorted(places) == sorted([f"{source}/old/ (6 files)", *(f"{case}/{n}.mgz" for n in range(6))])

@@ -8,9 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from voxelbeam import storage
-from voxelbeam.dataset.selection import Path, Selection
+from voxelbeam.dataset.selection import Selection
 from voxelbeam.errors import BadFile, UsageError, plural, some
 from voxelbeam.manifest import CaseRow, Manifest, dataset_folder, read_cases
+from voxelbeam.storage import Path
 from voxelbeam.transforms.export import nnunet
 from voxelbeam.transforms.export.folder import COMMAND, ExportFolder
 from voxelbeam.transforms.export.values import losses, source_arrays
@@ -86,7 +87,7 @@ def _warnings(manifest: Manifest, rows: Sequence[CaseRow]) -> Iterator[str]:
         return f"{plural(len(ids), 'case')}: {some(ids)}"
 
     splits = {row.split for row in rows if nnunet.is_for_training(row)}
-    if unlabelled := [row.case_id for row in rows if row.split != "test" and not nnunet.has_label(row)]:
+    if unlabelled := [row.case_id for row in rows if row.split != "test" and not row.has_label]:
         yield f"nnU-Net trains on no case without a label, so imagesTs has {cases(unlabelled)}."
     if partial := [row.case_id for row in rows if row.unknown_classes and nnunet.is_for_training(row)]:
         yield (

@@ -46,18 +46,14 @@ def case_names(case_ids: Iterable[str]) -> dict[str, str]:
 
 def is_for_training(row: CaseRow) -> bool:
     """Validation cases are too. nnU-Net needs a label for each."""
-    return row.split != "test" and has_label(row)
-
-
-def has_label(row: CaseRow) -> bool:
-    return row.label_voxels is not None and row.unlabelled != "train"
+    return row.split != "test" and row.has_label
 
 
 def file_names(row: CaseRow, name: str) -> list[str]:
     """Of each channel, and then of the label if there is one."""
     part = "Tr" if is_for_training(row) else "Ts"
     images = [f"images{part}/{name}_{channel:04}{SUFFIX}" for channel in range(row.shape[3])]
-    return images + [f"labels{part}/{name}{SUFFIX}"] * has_label(row)
+    return images + [f"labels{part}/{name}{SUFFIX}"] * row.has_label
 
 
 def stored_grid(row: CaseRow, manifest: Manifest) -> Grid:

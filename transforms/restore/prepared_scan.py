@@ -10,10 +10,10 @@ from numpy.typing import ArrayLike, NDArray
 
 from voxelbeam import storage
 from voxelbeam.dataset.cases import affine_from, present_channels, with_background
-from voxelbeam.dataset.selection import Path
 from voxelbeam.errors import BadFile, UsageError
 from voxelbeam.geometry import Spacing
 from voxelbeam.manifest import CaseRow, Manifest, Notice
+from voxelbeam.storage import Path
 from voxelbeam.transforms.case import Case
 from voxelbeam.transforms.formats.in_memory import ArraySource
 from voxelbeam.transforms.restore.writing import Labeller, LabelWriter

@@ -7,9 +7,9 @@ from contextlib import contextmanager
 
 from numpy.typing import ArrayLike
 
-from voxelbeam.dataset.selection import Path
 from voxelbeam.errors import BadFile, DataError, Fault, StorageError, UsageError, nearest, plural, some
 from voxelbeam.manifest import CaseRow, Manifest, dataset_folder, read_cases
+from voxelbeam.storage import Path
 from voxelbeam.transforms.export.nnunet import case_names
 from voxelbeam.transforms.restore.label_files import load_label
 from voxelbeam.transforms.restore.predictions import (

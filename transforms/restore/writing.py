@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from voxelbeam import storage
-from voxelbeam.dataset.selection import Path
 from voxelbeam.errors import BadFile, UsageError, nearest, plural, some
 from voxelbeam.manifest import CaseRow, Manifest
 from voxelbeam.recipe import MAX_CLASS
+from voxelbeam.storage import Path
 from voxelbeam.transforms.formats import FORMATS, WRITERS, dicom
 from voxelbeam.transforms.formats.nifti_header import is_refused_by_itk, label_header
 from voxelbeam.transforms.formats.segments import Segments, read_segments

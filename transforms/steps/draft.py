@@ -51,7 +51,7 @@ class RowTotals:
         for kind, detail in row.warnings.items():
             self.warn(kind, row.case_id, detail)
         self.class_voxels.update(row.label_voxels)
-        if row.label_voxels is not None and row.unlabelled != "train":
+        if row.has_label:
             self.labelled += 1
             self.unknown_classes.update(row.unknown_classes)
         self.missing_channels.update(row.missing_channels)

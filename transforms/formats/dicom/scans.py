@@ -142,7 +142,7 @@ def _only_scan(files: Sequence[Entry]) -> list[Item]:
     for series in found:
         for _, fault in series.damaged:
             fault = damaged_neighbour(fault) if len(files) > 1 else fault
-            raise BadFile(fault.file, fault.cause, fault.remedy)
+            raise BadFile.of(fault)
     items = [item for series in found for item in series.items]
     items = [item for item in items if not item.reason] or items
     items = [item for item in items if item.kind == "volume"] or items
@@ -157,5 +157,5 @@ def _only_scan(files: Sequence[Entry]) -> list[Item]:
         remedy = "Name a folder of one volume, or choose among them with voxelbeam index."
         raise BadFile(files[0].path, f"{'It' if len(files) == 1 else 'Its folder'} holds {held}.", remedy)
     if own := next((item.fault for item in items if item.fault), None):
-        raise BadFile(own.file, own.cause, own.remedy)
+        raise BadFile.of(own)
     return items

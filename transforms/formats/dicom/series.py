@@ -239,7 +239,7 @@ def _volumes(headers: list[Header], series: Series, name: object, is_alone: bool
     """`is_alone` says that the `headers` are all of their series."""
     try:
         if fault := next((header.fault for header in headers if header.fault), None):
-            raise BadFile(fault.file, fault.cause, fault.remedy)
+            raise BadFile.of(fault)
         _check_concatenations(headers)
         kinds, copies, strays = kinds_of(images_of(headers))
     except BadFile as error:
