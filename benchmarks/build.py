@@ -186,14 +186,12 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="the folder that holds brats2018/, ct/ and photos/")
     parser.add_argument("--only", nargs="+", choices=TABLES, default=list(TABLES), help="the tables to make")
     parser.add_argument("--cache", type=Path, help="where the sources are kept for the next run")
-    parser.add_argument(
-        "--work", help="where to write: 240 brains take 15 GB (default: the temporary folder)"
-    )
+    parser.add_argument("--work", help="where to write: 120 brains take 8 GB (default: the temporary folder)")
     parser.add_argument("--repeats", type=int, default=3, help="timed runs of each command")
     parser.add_argument(
         "--brief", action="store_true", help="leave out the rows of brats and ct-memory that matter least"
     )
-    for name, counts in (("brains", [24, 240]), ("cts", [2, 12]), ("knees", [2, 12])):
+    for name, counts in (("brains", [24, 120]), ("cts", [2, 8]), ("knees", [2, 12])):
         parser.add_argument(f"--{name}", type=int, nargs=2, default=counts, metavar=("FEW", "MANY"))
     parser.add_argument("--slices", type=int, default=SLICES, help="of a CT")
     parser.add_argument("--long-slices", type=int, default=LONG_SLICES, help="of the long CT in ct-memory")

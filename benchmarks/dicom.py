@@ -111,7 +111,7 @@ def main() -> None:
     parser.add_argument("cache", type=Path, help="where the series are kept, and the outputs are written")
     parser.add_argument("--dcm2niix", default="dcm2niix", help="the program, as from pip install dcm2niix")
     parser.add_argument("--forms", nargs="+", choices=SYNTAXES, default=list(SYNTAXES))
-    parser.add_argument("--series", type=int, default=24)
+    parser.add_argument("--series", type=int, default=12)
     parser.add_argument("--slices", type=int, default=300)
     parser.add_argument("--repeats", type=int, default=3, help="0 only writes the series")
     options = parser.parse_args()

@@ -105,7 +105,7 @@ def many_calls(dataset: Path, work: Path) -> str:
 
 def main() -> None:
     parser = tools.argument_parser(__doc__, ["nifti", "dicom", "start", "memory"])
-    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     tools.use_two_cores()
     with tempfile.TemporaryDirectory() as folder:

@@ -10,12 +10,13 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
+import voxelbeam
+from voxelbeam import loaders  # Before TensorFlow, which then fetches only a patch's tiles from a bucket.
+
+# isort: split
 import keras
 import numpy as np
 import tensorflow as tf
-
-import voxelbeam
-from voxelbeam import loaders
 
 
 def unet(channels: int, classes: int, width: int) -> keras.Model:

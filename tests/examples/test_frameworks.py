@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pydicom
 import pytest
 
 import voxelbeam
@@ -12,7 +13,7 @@ from examples.score import dice_by_class
 from tests import dicom_files
 from tests.released.catalogue import HERE
 from tests.scans import built
-from tests.test_docs import BLOCK, ROOT
+from tests.test_docs import ROOT, follow, snippets
 from voxelbeam.cli.phantoms import write_phantoms
 
 PYTHON = os.environ.get("VOXELBEAM_TEST_FRAMEWORKS", "")
@@ -20,12 +21,15 @@ pytestmark = pytest.mark.skipif(
     not PYTHON, reason="VOXELBEAM_TEST_FRAMEWORKS names no Python with PyTorch and JAX"
 )
 
-# Follows the page's snippets, and uses their names.
+TORCH = "needs PyTorch and MONAI"
+
+# Follows the snippets of loaders.md, and uses their names.
 CLAIMS = """
 import sys
 import numpy as np
+import torch
 
-assert len(files) == 1 and np.abs(weights).max() > 0 and "tensorflow" not in sys.modules
+assert image.dtype == "bfloat16" and "tensorflow" not in sys.modules
 
 steps = iter(batches)
 next(steps)
@@ -61,16 +65,12 @@ def run(folder, *words):
     assert result.returncode == 0, result.stderr
 
 
-def snippets(with_tensorflow):
-    blocks = BLOCK.findall((ROOT / "docs/frameworks.md").read_text())
-    return [code for _, kind, code in blocks if kind == "python" and ("loaders" in code) == with_tensorflow]
-
-
 def test_the_pages_snippets(folder):
-    run(folder, "-c", "\n".join([*snippets(with_tensorflow=False), CLAIMS]))
+    blocks = [code for _, code in snippets(ROOT / "docs/loaders.md", TORCH, "needs JAX and Grain")]
+    run(folder, "-c", "\n".join([*(code for code in blocks if "loaders" not in code), CLAIMS]))
 
 
-# Follows the snippet that trains from train_input.
+# Follows the snippet that takes train_input's batches.
 SHARED_MEMORY = """
 import numpy as np
 
@@ -79,7 +79,11 @@ image, label = map(torch.from_dlpack, batch)
 assert image.dtype == torch.bfloat16 and torch.from_dlpack(batch[0]).data_ptr() == image.data_ptr()
 np.testing.assert_array_equal(image.float(), batch[0].numpy().astype(np.float32))
 np.testing.assert_array_equal(label, batch[1])
-assert all(float(state["step"]) == 10 for state in optimizer.state.values()) and optimizer.state
+model = monai.networks.nets.UNet(3, 4, 4, channels=(8, 16), strides=(2,))
+optimizer = torch.optim.Adam(model.parameters())  # It imports what would crash after TensorFlow.
+torch.nn.functional.cross_entropy(model(image.float()), label.long()).backward()
+optimizer.step()
+assert optimizer.state
 """
 
 
@@ -87,7 +91,8 @@ def test_train_input_feeds_pytorch_if_that_is_imported_first(folder):
     """The peers' environment has no TensorFlow, so this one borrows their packages."""
     command = [os.path.abspath(PYTHON), "-c", "import site; print(site.getsitepackages()[0])"]
     borrowed = f"import site; site.addsitedir({subprocess.check_output(command, text=True).strip()!r})"
-    code = "\n".join([borrowed, *snippets(with_tensorflow=True), SHARED_MEMORY])
+    blocks = snippets(ROOT / "docs/loaders.md", "needs PyTorch beside TensorFlow")
+    code = "\n".join([borrowed, *(code for _, code in blocks if "from_dlpack" in code), SHARED_MEMORY])
     result = subprocess.run([sys.executable, "-c", code], cwd=folder, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
 
@@ -113,6 +118,29 @@ def test_the_pytorch_example_learns_the_phantoms(folder):
     )
     again = dice_by_class(folder / "new", folder / "predictions")
     assert min(min(scores) for scores in again.values()) > 0.99
+
+
+def assert_lies_on_the_hot_spot(label, folder):
+    study = folder / "samples/incoming/study-17"
+    found, _ = dicom_files.structures(label, study / "Thorax soft")
+    slices = sorted((study / "PET AC").iterdir(), key=lambda path: int(path.stem))
+    hot = np.stack([pydicom.dcmread(path).pixel_array > 400 for path in slices]).repeat(2, 1).repeat(2, 2)
+    assert 2 * (hot & found["tumour"]).sum() / (hot.sum() + found["tumour"].sum()) > 0.7
+
+
+def test_the_dicom_guide_ends_with_the_new_studys_tumour(tmp_path):
+    follow(snippets(ROOT / "docs/guides/dicom-to-the-clinic.md", TORCH), tmp_path, PYTHON)
+    seg, rtstruct = sorted((tmp_path / "outgoing").iterdir())
+    assert rtstruct.name.endswith(".rtstruct.dcm")
+    for label in (seg, rtstruct):
+        assert_lies_on_the_hot_spot(label, tmp_path)
+
+
+def test_the_nnunet_guide_ends_with_the_new_studys_tumour(tmp_path):
+    follow(snippets(ROOT / "docs/guides/nnunet-baseline.md", "needs nnU-Net"), tmp_path, PYTHON)
+    held_out = voxelbeam.open(tmp_path / "cohort").cases("validation", fold=0)
+    assert {file.name for file in (tmp_path / "baseline").iterdir()} == {f"{one}.nii.gz" for one in held_out}
+    assert_lies_on_the_hot_spot(*(tmp_path / "outgoing").iterdir(), tmp_path)
 
 
 # Its check, its planner and its preprocessing. Then its own way back, from its own labels as the logits.

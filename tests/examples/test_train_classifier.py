@@ -1,4 +1,3 @@
-import keras
 import numpy as np
 import pytest
 
@@ -20,7 +19,6 @@ def test_it_finds_a_rare_lesion_and_counts_each_case_once(source, out, tmp_path)
     built(
         source, out, resize="12x12x12", metadata=tmp_path / "clinic.csv", targets="dx", stratify="dx", folds=2
     )
-    keras.utils.set_random_seed(0)
     confusion = main([str(out), "dx", "--steps=100"])
     assert confusion.sum(axis=1).tolist() == [16, 64]
     assert (confusion.diagonal() >= [14, 60]).all()

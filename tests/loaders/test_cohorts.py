@@ -8,7 +8,7 @@ import pytest
 import voxelbeam
 from tests.cohorts import SHAPE, write_cohort, write_graded
 from tests.scans import built
-from tests.test_docs import BLOCK, ROOT
+from tests.test_docs import ROOT, snippets
 from voxelbeam import UsageError, loaders
 from voxelbeam.loaders.shards import choice
 
@@ -93,11 +93,7 @@ def test_listed_words_and_wrong_calls(source, out):
 
 
 def test_the_manuals_loss_is_blind_to_a_class_that_nobody_drew():
-    (code,) = (
-        code
-        for _, language, code in BLOCK.findall((ROOT / "docs/cohorts.md").read_text())
-        if language == "python"
-    )
+    (code,) = (code for language, code in snippets(ROOT / "docs/options.md") if language == "python")
     exec(code.partition("\ntrain =")[0], names := {})
     random = np.random.default_rng(0)
     logits, label = (
