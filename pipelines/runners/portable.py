@@ -161,7 +161,8 @@ def _choose_workers(options: PipelineOptions, folder: str, scratch: str) -> None
     portable = options.view_as(PortableOptions)
     environment = portable.environment_type = _environment(options)
     leave_launcher_behind(options)
-    # Else each stage gets new Python processes, and each of them imports Beam again.
+    # Else each stage gets new Python processes, and each of them imports Beam again. Flink heeds it only with
+    # the job server's jar in its lib/, and classloader.resolve-order: parent-first.
     portable.environment_cache_millis = portable.environment_cache_millis or 60_000
     if environment == "EXTERNAL" and not portable.environment_options:
         portable.environment_config = _pool(options)

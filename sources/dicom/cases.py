@@ -48,6 +48,7 @@ def cases_of(chosen: ChosenSeries, recipe: Recipe) -> Collection:
     ct_method: Method = "ct" if any(draft.labels for draft in drafts) else "global"
     notices = (
         *_frames_of_reference(drafts),
+        *_unknown_patients(drafts, recipe),
         *of_drafts,
         *_mixed_modalities(channels, modalities, chosen),
         *_edited_cells(chosen),
@@ -117,6 +118,18 @@ def _frames_of_reference(drafts: Sequence[Draft]) -> Iterator[Notice]:
             "Some cases' channels have different frames of reference, so their positions may not correspond."
         )
         yield notice("frames_of_reference", message, apart)
+
+
+def _unknown_patients(drafts: Sequence[Draft], recipe: Recipe) -> Iterator[Notice]:
+    unknown = [draft for draft in drafts if draft.is_sound and not draft.volumes[0].patient_id]
+    if len({draft.subject for draft in unknown}) > 1 and not (
+        recipe.subject or recipe.splits or recipe.fit_from
+    ):
+        message = (
+            "Some studies have no PatientID, so each is a subject of its own, and one patient's may go to different "
+            "splits. If a patient has several, give --splits."
+        )
+        yield notice("unknown_patients", message, [draft.case_id for draft in unknown])
 
 
 def _untaken_frames(taken: dict[str, Item], volumes: Sequence[Item]) -> Iterator[Notice]:

@@ -448,3 +448,12 @@ def test_an_append_tells_of_a_structure_that_a_known_case_has_gained(source, out
     manifest = built(source, out, append=True)
     assert [(w.kind, w.details) for w in manifest.warnings] == [("unmatched_structures", ("spleen",))]
     assert next(iter(rows_of(out).values()))["warnings"] == {"unmatched_structures": "spleen"}
+
+
+@pytest.mark.parametrize(("subjects", "count"), [(["", "", "P1"], 2), (["", "P1", "P2"], 0)])
+def test_studies_that_may_be_one_unnamed_patients_are_named(source, out, subjects, count):
+    for number, subject in enumerate(subjects):
+        write(source / str(number), series(voxels_of(number), subject=subject, study=f"1.2.{number}"))
+    warnings = built(source, out).warnings
+    assert len({row["subject"] for row in rows_of(out).values()}) == 3
+    assert sum(warning.count for warning in warnings if warning.kind == "unknown_patients") == count
