@@ -11,6 +11,8 @@ from voxelbeam.manifest import Channel, Manifest, Notice, Taken, Target, all_sha
 
 _TAKEN_LINES, _TAKEN_NAMES, _NAME_LENGTH = 24, 8, 80
 
+_MOST_WORDS = 20  # Enough to show a misspelt diagnosis, or an "unknown".
+
 
 def print_built(manifest: Manifest, out: str, seconds: float) -> None:
     print_warnings(*manifest.warnings)
@@ -138,7 +140,7 @@ def _printable(name: str) -> str:
 
 
 def _target(target: Target) -> str:
-    values = "any of " * (target.kind == "words") + (some(target.words) or "numbers")
+    values = "any of " * (target.kind == "words") + (some(target.words, _MOST_WORDS) or "numbers")
     missing = f", missing in {plural(target.missing, 'case')}" if target.missing else ""
     return f"{target.name} ({values}){missing}"
 

@@ -64,7 +64,11 @@ def write_study(folder: Path, structure: str | None, random: np.random.Generator
     if structure:
         plan = item(**study, Modality="RTSTRUCT", SOPClassUID=uid.RTStructureSetStorage)
         plan.SeriesInstanceUID = uid.generate_uid(entropy_srcs=["contours", folder.name])
-        plan.StructureSetROISequence = [item(ROINumber=1, ROIName=structure)]
+        space = study["FrameOfReferenceUID"]
+        plan.ReferencedFrameOfReferenceSequence = [item(FrameOfReferenceUID=space)]
+        plan.StructureSetROISequence = [
+            item(ROINumber=1, ROIName=structure, ReferencedFrameOfReferenceUID=space)
+        ]
         plan.ROIContourSequence = [item(ReferencedROINumber=1, ContourSequence=contours(centre, radius))]
         save(folder / "contours" / "RS.dcm", plan)
 
@@ -112,4 +116,5 @@ def write_samples(folder: Path) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", nargs="?", type=Path, default=Path("samples"), help="default: %(default)s")
-    write_samples(parser.parse_args().folder)
+    write_samples(folder := parser.parse_args().folder)
+    print(f"Wrote pacs/, xrays/, clinic.csv and incoming/ in {folder}")

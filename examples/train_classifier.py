@@ -53,9 +53,11 @@ def main(arguments: list[str] | None = None) -> np.ndarray:
     manifest = voxelbeam.Manifest.load(options.dataset)
     words = {one.name: one.words for one in manifest.targets if one.kind == "word"}.get(options.target)
     folds = manifest.recipe.resolved.get("folds")
-    if not (words and folds):
+    if not folds:
+        parser.error("build the dataset with --folds")
+    if not words:
         parser.error(
-            f"build the dataset with --folds, and with a column of words as --targets {options.target}"
+            f"{options.target} is no target of one word for each case. In place of 0 and 1, write no and yes."
         )
     confusion = np.zeros((len(words), len(words)), int)
     for fold in range(folds):

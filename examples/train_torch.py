@@ -6,6 +6,7 @@ It needs torch and monai, and no TensorFlow.
 """
 
 import argparse
+import copy
 from collections.abc import Iterable
 
 import monai
@@ -42,7 +43,7 @@ def main() -> None:
     parser.add_argument("--patch", type=lambda text: tuple(map(int, text.split(","))), default=(32, 32, 32))
     parser.add_argument("--steps", type=int, default=600)
     parser.add_argument("--fold", type=int, help="for a dataset built with --folds")
-    parser.add_argument("--save", metavar="FILE", default="unet.pt", help="where to write the model")
+    parser.add_argument("--save", metavar="FILE", default="unet.pt2", help="where to write the model")
     parser.add_argument("--to", metavar="DIR", default="predictions", help="where to write the segmentations")
     options = parser.parse_args()
     if len(options.patch) != 3 or any(side % 4 for side in options.patch):
@@ -61,7 +62,10 @@ def main() -> None:
         channels_first=True,
     )
     train(model, patches.batches(BATCH_SIZE), options.steps, device)
-    torch.jit.script(model.eval()).save(options.save)
+    model.eval()
+    # An exported model loads without MONAI, and takes batches of one such patch.
+    example = torch.zeros(1, channels, *options.patch)
+    torch.export.save(torch.export.export(copy.deepcopy(model).cpu(), (example,)), options.save)
 
     @torch.no_grad()
     def logits(batch: np.ndarray) -> torch.Tensor:

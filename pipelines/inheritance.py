@@ -139,8 +139,9 @@ def check_channels(collection: Collection, inherited: Inherited, asked: Recipe) 
         was = _SORT_OF_SCAN.get(old.name.upper(), "CT" if old.ct and name != old.name else None)
         if was and (others := sorted(one for one in held if _SORT_OF_SCAN.get(one) != was)):
             raise UsageError(
-                f"{both} Its channel {old.name} would take volumes of the Modality {some(others)}. Name the "
-                "channels in the same order with --modalities or, if this is meant, list the series in a table."
+                f"{both + ' Its' if differing else 'The'} channel {old.name} would take volumes of the Modality "
+                f"{some(others)}. Name the channels in the same order with --modalities or, if this is meant, list "
+                "the series in a table."
             )
     if not asked.modalities and any(not any(map(PLACEHOLDER.fullmatch, pair)) for pair in differing):
         return [

@@ -36,8 +36,8 @@ def find_cases(
 ) -> tuple[Collection, ScanSettings]:
     """Raises `UsageError` where the options do not suit the sources, or those do not suit an earlier dataset."""
     listing = Listing.of(sources, map_files)
-    layout, collection = layouts.collect(listing, inheritance.recipe, inheritance.layout)
     theirs = tuple(channel.name for channel in inheritance.inherited.channels)
+    layout, collection = layouts.collect(listing, inheritance.recipe, inheritance.layout, theirs)
     is_unnamed = collection.channels == ("image",) and not inheritance.recipe.modalities
     if asked.fit_from and inheritance.layout == "decathlon" and theirs[1:] and is_unnamed:
         # A task's own files, without its dataset.json: their fourth axis or their numbers mean what they did there.

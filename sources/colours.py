@@ -5,7 +5,8 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 
-from voxelbeam.errors import BadFile
+from voxelbeam.errors import BadFile, some
+from voxelbeam.manifest import notice
 from voxelbeam.recipe import Recipe
 from voxelbeam.sources.collection import Collection
 from voxelbeam.transforms.case import Case, Source
@@ -27,10 +28,11 @@ def without_colours(names: Sequence[str]) -> tuple[str, ...]:
     return tuple(folded)
 
 
-def with_colours(collection: Collection, recipe: Recipe) -> Collection:
+def with_colours(collection: Collection, recipe: Recipe, earlier: Sequence[str]) -> Collection:
     """`collection`, with three channels for each one whose files are RGB pictures.
 
-    The first files tell, or `recipe.modalities` where it names the colours.
+    The first files tell, unless `recipe.modalities` names the colours. Programs save grey pictures as RGB and the other
+    way round, so pictures follow the channels of any `earlier` dataset.
     """
     count = len(collection.channels)
     whole = [case for case in collection.cases if _has_a_file_for_each(case, count)]
@@ -38,11 +40,22 @@ def with_colours(collection: Collection, recipe: Recipe) -> Collection:
     def files_of(index: int) -> Iterable[Source]:
         return (case.placed_images[index] for case in whole if index not in case.missing_channels)
 
-    asked = recipe.modalities or ()
-    is_rgb = [
-        set(_coloured(name)) <= set(asked) or _are_rgb(files_of(index), recipe)
-        for index, name in enumerate(collection.channels)
-    ]
+    theirs = without_colours(earlier)
+    mixed: list[str] = []
+
+    def has_colours(index: int, name: str) -> bool:
+        if set(_coloured(name)) <= set(recipe.modalities or ()):
+            return True
+        if len(theirs) == count and {FORMATS[source.format].is_picture for source in files_of(index)} == {
+            True
+        }:
+            return theirs[index] not in earlier
+        tried = _tried(files_of(index), recipe)
+        in_colour = [path for path, is_rgb in tried.items() if is_rgb]
+        mixed.extend(in_colour if len(in_colour) < len(tried) else ())
+        return bool(in_colour)
+
+    is_rgb = [has_colours(index, name) for index, name in enumerate(collection.channels)]
     if not any(is_rgb):
         return collection
 
@@ -60,7 +73,15 @@ def with_colours(collection: Collection, recipe: Recipe) -> Collection:
         for index, name in enumerate(collection.channels)
         for own in (_coloured(name) if is_rgb[index] else [name])
     ]
-    return replace(collection, cases=list(map(widened, collection.cases))).with_channels(channels)
+    notices = list(collection.notices)
+    if mixed:
+        message = (
+            f"Some pictures are grey, but others are RGB, such as {some(mixed, 3)}. So all get three channels. "
+            "If none has colour, save those as grey."
+        )
+        notices.append(notice("grey_among_rgb", message))
+    cases = list(map(widened, collection.cases))
+    return replace(collection, cases=cases, notices=tuple(notices)).with_channels(channels)
 
 
 def _coloured(name: str) -> list[str]:
@@ -72,12 +93,14 @@ def _has_a_file_for_each(case: Case, channels: int) -> bool:
     return len(case.images) == wanted and all(source.channels == 1 for source in case.images)
 
 
-def _are_rgb(sources: Iterable[Source], recipe: Recipe) -> bool:
+def _tried(sources: Iterable[Source], recipe: Recipe) -> dict[str, bool]:
+    """Whether each of the first files is in colour, by its path. Other formats than pictures and DICOM never are."""
+    found = {}
     for source in islice(sources, _FILES_TRIED):
         is_dicom = source.format == "dicom"
         if is_dicom and not source.part:  # One file of a series tells, without the headers of all.
             source = replace(source, others=())
-        with suppress(BadFile):  # The survey reports it.
-            if (is_dicom or FORMATS[source.format].is_picture) and channels_of(source, recipe) == RGB:
-                return True
-    return False
+        if is_dicom or FORMATS[source.format].is_picture:
+            with suppress(BadFile):  # The survey reports it.
+                found[source.file.path] = channels_of(source, recipe) == RGB
+    return found

@@ -51,7 +51,7 @@ def collect(given: Mapping[Any, Any], channels: Sequence[str], recipe: Recipe) -
     notices += _misnamed(found, names)
     modalities = (_modalities(found[place]) if place in found else frozenset() for place in range(len(names)))
     collection = replace(collection, modalities=tuple(modalities), notices=tuple(notices))
-    collection = with_colours(collection, recipe.model_copy(update={"modalities": channels}))
+    collection = with_colours(collection, recipe.model_copy(update={"modalities": channels}), channels)
     collection = with_frames(collection, Listing((), ()), recipe)
     held, wanted = (list(map(folded, own)) for own in (collection.channels, channels))
     if held != wanted and (len(held) != len(wanted) or sorted(held) == sorted(wanted)):

@@ -1,6 +1,7 @@
 """`--targets`: what the cells of a column mean, as a number, a word or a list of words for each case."""
 
 import re
+import shlex
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -188,7 +189,9 @@ def word_notices(target: Target) -> Iterator[Notice]:
         yield notice("target_spellings", message)
     if listing := list(filter(_SEPARATOR.search, target.words)):
         message = f"The target {target.name} takes cells such as {listing[0]!r} for one word each."
-        yield notice("target_lists", f"{message} If they list several, give --multi-label {target.name}.")
+        yield notice(
+            "target_lists", f"{message} If they list several, give --multi-label {shlex.quote(target.name)}."
+        )
     odd = [word for word in target.words if "," in word or is_blank(word)] if target.kind == "words" else []
     if odd:
         message = f"The target {target.name} takes {some(map(repr, odd))} for one word each."

@@ -31,7 +31,7 @@ def run(arguments: argparse.Namespace) -> int:
         print(
             f"Deleted {plural(result.removed, 'file')} of an earlier export, which the dataset no longer has."
         )
-    if not re.search(r"Dataset\d{3}_[^/]+/*$", arguments.to):
+    if result.training and not re.search(r"Dataset\d{3}_[^/]+/*$", arguments.to):
         print("nnU-Net finds it only in nnUNet_raw, under a name such as Dataset501_Organs.")
     print_warnings(*result.warnings)
     return 0

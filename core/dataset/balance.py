@@ -38,7 +38,7 @@ def checked_balance(selection: Selection, balance: str | None) -> str | None:
 
 def _warn_of_undrawn(target: Target, drawn: set[int | float], blank: list[str]) -> None:
     if blank:
-        message = f"With balance, {plural(len(blank), 'case')} without a {target.name} are never drawn: {some(blank)}."
+        message = f"Balance never draws {plural(len(blank), 'case')} without a {target.name}: {some(blank)}."
         warnings.warn(message, stacklevel=4)
     if lacking := [word for index, word in enumerate(target.words) if index not in drawn]:
         warnings.warn(

@@ -250,6 +250,10 @@ def _choose_splits(manifest: Manifest, split: str | Sequence[str], fold: int | N
         choices["train"] = [name for name in folds if name != f"fold{fold}"] + choices.get("train", [])
     elif folds and any(name in names for name in ("train", "validation")):
         raise checks.refusal("split", split, f"this dataset has folds. Give fold=, one of {numbers}.")
+    if "validation" in names and "validation" not in choices:
+        raise checks.refusal(
+            "split", split, "this dataset has no validation cases. Build it with --validation."
+        )
     chosen = [part for name in names for part in choices[checks.one_of("split", name, choices)]]
     if not chosen:
         raise checks.refusal("split", split, f"that is no case. Choose from {', '.join(manifest.splits)}.")

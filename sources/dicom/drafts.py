@@ -141,7 +141,8 @@ def _of_study(case_id: str, study: list[Item], channels: Sequence[Channel], chos
             draft.picks.append(picked)
             continue
         count = f"{scans} volumes" if scans > 1 else "another channel's volume" if picked else "no volume"
-        cause = f"{channel.name} names {count} of its study, which has: {_listed(study)}."
+        asked = channel.name if channel.is_bare else f"{channel.name}={'|'.join(channel.patterns)}"
+        cause = f"{asked} names {count} of its study, which has: {_listed(study)}."
         remedy = (
             "Name each channel by its Modality, by a word that only its description has, or by patterns, as in "
             f"'adc=*ADC*|Apparent*'. Or: {chosen.advice(f'write {channel.name} under channel in its row')}"

@@ -76,7 +76,7 @@ def label_notices(drafts: Sequence[Draft], chosen: ChosenSeries) -> Iterator[Not
     if doubts:
         message = (
             f"Some labels may not belong to their case: {some(doubts.values(), 2)}. Look at them in the report. "
-            "A build of voxelbeam index's table takes its belongs_to as settled."
+            "In voxelbeam index's table, belongs_to says which of a patient's volumes each lies on."
         )
         yield notice("doubted_labels", message, list(doubts))
     whole = Counter(

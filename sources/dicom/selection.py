@@ -76,11 +76,20 @@ def _kept(catalogue: Catalogue, by_id: dict[str, Row], tree: dict[str, Entry]) -
                 remedy = "Copy the item of the label's volume there, or leave the cell empty."
                 raise BadFile(row.place, f"Its belongs_to is {name!r}.{nearest(name, known)}", remedy)
     volumes = Volumes(item for item in (*items, *on_request) if item.kind == "volume")
+    patients = {item.id: item.patient_id for item in (*items, *on_request)}
 
     def owners(label: Item) -> Owners:
         if label.id not in by_id:
             return catalogue.owners[label.id]
-        return Owners(by_id[label.id].belongs_to) if by_id[label.id].belongs_to else volumes.owners_of(label)
+        found, stated = volumes.owners_of(label), by_id[label.id].belongs_to
+        # A cell that was filled down by a slip would give a case another patient's label.
+        others = {patients.get(name) for name in stated if name not in found.ids} - {
+            None,
+            "",
+            label.patient_id,
+        }
+        doubt = "is given by belongs_to to another patient's volume" if others and label.patient_id else ""
+        return Owners(stated, doubt=doubt) if stated else found
 
     return replace(
         catalogue,

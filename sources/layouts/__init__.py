@@ -1,5 +1,6 @@
 """Layouts. A new one is a module with what `collection.Layout` asks for, and a line in this table."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from voxelbeam import storage
@@ -44,10 +45,12 @@ _BEST_FIT = {"pairs": LayoutFit.PAIRED, "dicom": LayoutFit.DICOM, "images": Layo
 _FROM_FOLDERS = ("brats", "folders", "oai", "bids", "pairs", "images")  # No list of theirs says more.
 
 
-def collect(listing: Listing, recipe: Recipe, earlier_layout: str | None = None) -> tuple[str, Collection]:
+def collect(
+    listing: Listing, recipe: Recipe, earlier_layout: str | None = None, earlier_channels: Sequence[str] = ()
+) -> tuple[str, Collection]:
     """The layout's name, and its cases: sorted, each once, and with every other file accounted for.
 
-    `earlier_layout` is that of the dataset that is appended to or fitted from. It wins wherever it fits.
+    The earlier dataset is one that is appended to or fitted from. Its layout wins wherever it fits.
     """
     if recipe.layout not in ("auto", *LAYOUTS):
         raise UsageError(f"There is no layout {recipe.layout}.")
@@ -60,7 +63,7 @@ def collect(listing: Listing, recipe: Recipe, earlier_layout: str | None = None)
         collection = LAYOUTS[name].collect(listing, recipe)
         if collection.cases:
             collection = _accounted(name, collection, signs, listing, recipe)
-            collection = with_colours(_each_once(collection), asked)
+            collection = with_colours(_each_once(collection), asked, earlier_channels)
             if recipe.frames and name != "dicom":  # That has made its frames from their headers.
                 collection = _each_once(with_frames(collection, listing, recipe))
             return name, collection

@@ -21,7 +21,8 @@ def test_the_brats_guide_trains_from_a_bucket_by_tiles(gcs, tmp_path, monkeypatc
 
     (_, places), *job = snippets(BRATS)
     assert "export SCANS=" in places
-    done = follow([("sh", "export SCANS=gs://bucket/raw OUT=gs://bucket/brats\n"), *job], tmp_path)
+    places = "export SCANS=gs://bucket/raw NEW=gs://bucket/raw CASE=gs://bucket/raw/phantom_000\n"
+    done = follow([("sh", places + "export OUT=gs://bucket/brats RESULTS=.\n"), *job], tmp_path)
     assert "GCS_READ_CACHE_BLOCK_SIZE_MB" not in done.stderr, "a program imports TensorFlow too early"
 
     (tmp_path / "labels").mkdir()
@@ -29,5 +30,5 @@ def test_the_brats_guide_trains_from_a_bucket_by_tiles(gcs, tmp_path, monkeypatc
         (tmp_path / f"labels/{case.name}.nii.gz").symlink_to(case / f"{case.name}_seg.nii.gz")
         submitted = nibabel.load(tmp_path / f"submission/{case.name}.nii.gz")
         assert submitted.shape == (64, 64, 56) and set(np.unique(submitted.dataobj)) <= {0, 1, 2, 4}
-    for folder in ("predictions", "new"):
+    for folder in ("held-out", "one"):
         assert min(dice_by_class(tmp_path / folder, tmp_path / "labels")[2]) > 0.6

@@ -2,6 +2,8 @@
 
 import json
 import re
+import shutil
+import subprocess
 import tomllib
 from pathlib import Path
 from typing import Literal, get_args, get_origin
@@ -117,3 +119,18 @@ def test_the_image_holds_the_whole_project_and_the_pinned_beam():
     assert set(needed) == copied
     pinned = re.search(r"^apache-beam==(\S+)", (ROOT / "constraints.txt").read_text(), re.M)[1]
     assert f"ARG BEAM={pinned}\n" in dockerfile
+
+
+@pytest.mark.skipif(not shutil.which("git"), reason="needs git")
+def test_cloud_build_is_sent_what_the_image_needs_and_no_scan(tmp_path):
+    """gcloud reads its file by git's rules."""
+    copied = re.findall(r"^COPY ([^-].*) \S+$", (ROOT / "deploy/Dockerfile").read_text(), re.M)
+    needed = {"deploy/Dockerfile"}
+    for name in " ".join(copied).split():
+        needed.add(f"{name}/module.py" if (ROOT / name).is_dir() else name)
+    for name in (*needed, "data/BraTS2021/t1.nii.gz", "report.html", "deploy/terraform/terraform.tfstate"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    subprocess.run(["git", "init", "--quiet", tmp_path], check=True)
+    command = ["git", "ls-files", "--others", f"--exclude-from={ROOT / '.gcloudignore'}"]
+    assert set(subprocess.check_output(command, cwd=tmp_path, text=True).split()) == needed

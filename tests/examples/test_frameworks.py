@@ -110,7 +110,7 @@ def test_the_pytorch_example_learns_the_phantoms(folder):
     run(
         folder,
         ROOT / "examples/segment.py",
-        "unet.pt",
+        "unet.pt2",
         "voxelbeam-demo/dataset",
         scan,
         "--patch=16,16,16",
@@ -140,7 +140,7 @@ def test_the_nnunet_guide_ends_with_the_new_studys_tumour(tmp_path):
     follow(snippets(ROOT / "docs/guides/nnunet-baseline.md", "needs nnU-Net"), tmp_path, PYTHON)
     held_out = voxelbeam.open(tmp_path / "cohort").cases("validation", fold=0)
     assert {file.name for file in (tmp_path / "baseline").iterdir()} == {f"{one}.nii.gz" for one in held_out}
-    assert_lies_on_the_hot_spot(*(tmp_path / "outgoing").iterdir(), tmp_path)
+    assert_lies_on_the_hot_spot(*(tmp_path / "outgoing-nnunet").iterdir(), tmp_path)
 
 
 # Its check, its planner and its preprocessing. Then its own way back, from its own labels as the logits.

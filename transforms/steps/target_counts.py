@@ -1,5 +1,6 @@
 """How the targets' values lie over the splits, counted over the cases' rows."""
 
+import shlex
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -45,7 +46,7 @@ class TargetCounts:
         if lacks:
             found = " ".join(f"Of {name}, {text}." for name, text in lacks.items())
             free = [name for name in lacks if name.lower() not in stratified]
-            remedy = f" To give each its share, build with --stratify {','.join([*stratified, *free])}."
+            remedy = f" To give each its share, build with --stratify {shlex.quote(','.join([*stratified, *free]))}."
             is_a_choice = free and not job.recipe.splits
             yield notice(
                 "split_lacks_word", f"Some splits lack a target's value. {found}{remedy * bool(is_a_choice)}"
@@ -60,7 +61,7 @@ class TargetCounts:
         every = sum(by_split.values(), Counter[int | float]())
         if target.kind == "number" and not are_codes(every, every.total()):
             return ""
-        return some(
+        return "; ".join(
             f"{split} has no {some((value_text(target, value) for value in lacking), 3)}"
             for split in sorted(by_split, key=split_order)
             if (lacking := sorted(every.keys() - by_split[split].keys()))

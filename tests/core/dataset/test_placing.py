@@ -58,7 +58,7 @@ def test_only_the_cases_that_are_named(graded):
 def test_cases_without_a_value_are_named_and_lists_of_words_count_under_each(source, out):
     built(source, out, multi_label="dx", **write_graded(source, ["a|b", "a", "", "n/a"]))
     dataset = voxelbeam.open(out)
-    with pytest.warns(UserWarning, match="never drawn: c03"):
+    with pytest.warns(UserWarning, match="never draws 1 case without a dx: c03"):
         patches = dataset.patches(patch=SMALL, count=12, balance="dx")
     assert Counter(drawn(dataset, patches)) == {"c00": 6, "c01": 2, "c02": 4}
 

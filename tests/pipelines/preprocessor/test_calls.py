@@ -185,7 +185,7 @@ def test_a_result_never_refers_to_the_next_patient_in_an_inbox(tmp_path, format)
 
 def test_swapped_channels_are_noticed(tmp_path):
     study = HERE / "sources/pet-later/P9"
-    with pytest.raises(UsageError, match="Its channel CT would take volumes of the Modality PT"):
+    with pytest.raises(UsageError, match="The channel CT would take volumes of the Modality PT"):
         Preprocessor(HERE / "datasets/pet")({"CT": study / "pt", "PT": study / "ct"})
     files = [save(tmp_path / f"p_{role}.nii", brain(9)[role]) for role in MODALITIES]
     preprocessor = Preprocessor(HERE / "datasets/volumes")

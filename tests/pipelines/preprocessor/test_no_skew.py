@@ -9,6 +9,7 @@ import nibabel
 import numpy as np
 import pytest
 import SimpleITK as sitk
+from PIL import Image
 
 import voxelbeam
 from tests import dicom_files
@@ -196,3 +197,29 @@ def test_it_warns_as_the_build_does(source, out, tmp_path):
     found = Preprocessor(out)(tmp_path / "new").warnings
     assert found == built(tmp_path / "new", tmp_path / "fitted", fit_from=out).warnings
     assert {one.kind for one in found} == {"other_scale", "other_axes", "own_box", "left_out"}
+
+
+@pytest.mark.parametrize(("modes", "channels"), [(("L", "L"), 1), (("L", "RGB"), 3), (("RGB", "RGB"), 3)])
+def test_a_grey_picture_is_prepared_as_the_datasets_were_however_it_was_saved(
+    source, out, tmp_path, modes, channels
+):
+    pixels = np.random.default_rng(0).integers(1, 255, (2, 9, 7), np.uint8)
+    source.mkdir(exist_ok=True)
+    for name, own, mode in zip("ab", pixels, modes, strict=True):
+        Image.fromarray(own).convert(mode).save(source / f"{name}.png")
+    manifest = built(source, out, layout="pairs", truth="none")
+    assert ("grey_among_rgb" in [warning.kind for warning in manifest.warnings]) == (len(set(modes)) > 1)
+    stored, preprocessor, new = (
+        voxelbeam.open(out)["a"].image,
+        voxelbeam.Preprocessor(out),
+        tmp_path / "new.png",
+    )
+    assert stored.shape == (1, 9, 7, channels)
+    for mode in ("L", "RGB", "RGBA"):
+        Image.fromarray(pixels[0]).convert(mode).save(new)
+        for given in (new, {"image": new}):
+            np.testing.assert_array_equal(preprocessor(given).image, stored)
+    if channels == 1:
+        Image.fromarray(np.stack([*pixels, pixels[0]], axis=-1)).save(new)
+        with pytest.raises(voxelbeam.DataError, match="colour"):
+            preprocessor(new)

@@ -457,3 +457,18 @@ def test_studies_that_may_be_one_unnamed_patients_are_named(source, out, subject
     warnings = built(source, out).warnings
     assert len({row["subject"] for row in rows_of(out).values()}) == 3
     assert sum(warning.count for warning in warnings if warning.kind == "unknown_patients") == count
+
+
+def test_a_label_that_belongs_to_gives_to_another_patient_is_named(cli, source, out, tmp_path):
+    for number, subject in enumerate(("P1", "P2")):
+        write_study(source, subject, number)
+    cli("index", source, "--to", table := tmp_path / "series.csv")
+    assert "may not belong" not in cli("check", table)[2]
+    with table.open(encoding="utf-8-sig", newline="") as file:
+        rows = list(csv.DictReader(file))
+    first, second = (row for row in rows if row["kind"] == "label")
+    first["belongs_to"], second["belongs_to"] = second["belongs_to"], first["belongs_to"]
+    with table.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows([rows[0], *(row.values() for row in rows)])
+    (warning,) = (one for one in built(table, out).warnings if one.kind == "doubted_labels")
+    assert warning.count == 2 and "another patient's volume" in warning.message

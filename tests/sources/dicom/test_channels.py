@@ -148,7 +148,7 @@ def test_the_names_that_a_message_gives_to_frames_work(source, out, tmp_path):
 def test_a_pattern_that_takes_two_is_a_fault_that_lists_them(source):
     write_sites(source, ["ADC map", "eADC"])
     (cause,) = causes(collected(source, modalities="adc=*ADC*"))
-    assert "adc names 2 volumes" in cause and "'eADC'" in cause
+    assert "adc=*ADC* names 2 volumes" in cause and "'eADC'" in cause
 
 
 @pytest.mark.parametrize("asked", ["adc=", "=ADC", "a=x||y", "a=T1,A=T2"])
