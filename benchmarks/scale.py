@@ -80,7 +80,7 @@ def two_against_one(cache: Path, count: int, repeats: int) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cache", type=Path, help="a folder for the generated cases")
-    parser.add_argument("--cases", type=int, nargs="*", default=[2000, 20_000, 200_000])
+    parser.add_argument("--cases", type=int, nargs="*", default=[2000, 20_000])
     parser.add_argument("--compared", type=int, default=20_000, help="cases for two workers against one")
     parser.add_argument("--repeats", type=int, default=3, help="of that comparison; 0 leaves it out")
     options = parser.parse_args()

@@ -107,7 +107,11 @@ def open_volume(case: Case, settings: ScanSettings, alone: bool = False) -> Iter
                 volume = _read(case, images, labels, grid, settings, faults)
         if faults:
             raise FaultyCases(list(dict.fromkeys(faults)))
-        yield volume
+        try:
+            yield volume
+        finally:
+            # This frame may live on: a library that is first imported below it can keep a traceback, as nibabel does.
+            volume.voxels = Voxels(volume.voxels.shape)
 
 
 def _read(

@@ -1,4 +1,6 @@
+import inspect
 import threading
+import weakref
 
 import pytest
 
@@ -6,7 +8,7 @@ from tests.scans import built
 from tests.transforms.scan.cases import block, scan, write_task
 from voxelbeam import DataError
 from voxelbeam.transforms.formats.nifti import NiftiScan
-from voxelbeam.transforms.scan import memory
+from voxelbeam.transforms.scan import memory, reader
 
 MIB = 1 << 20
 
@@ -81,3 +83,22 @@ def test_the_limit_heeds_the_control_group(monkeypatch, tmp_path):
         (tmp_path / name).write_text(f"{700 * MIB}\n")
     monkeypatch.setattr(memory, "_CGROUPS", tmp_path)
     assert memory.memory_limit.__wrapped__() == 700 * MIB
+
+
+def test_voxels_go_with_their_case_though_a_traceback_keeps_its_frames(two_cases, source, out, monkeypatch):
+    frames, voxels, open_scan, read_channels = [], [], reader.open_scan, NiftiScan.read_channels
+
+    def opened(*arguments):
+        frames.append(inspect.currentframe())
+        return open_scan(*arguments)
+
+    def read(self, take):
+        assert [kept() for kept in voxels if kept() is not None] == [] or "_0000" not in self.path
+        channels = read_channels(self, take)
+        voxels.extend(map(weakref.ref, channels if "_0000" in self.path else ()))
+        return channels
+
+    monkeypatch.setattr(reader, "open_scan", opened)
+    monkeypatch.setattr(NiftiScan, "read_channels", read)
+    built(source, out)
+    assert len(voxels) == 4 and frames
