@@ -87,7 +87,7 @@ def _run_graph(
 def needs_processes(cases: Sequence[Case], workers: int) -> bool:
     """Whether so many threads would mostly wait for Python's lock.
 
-    Many small files are mostly Python's work. Large ones hold the lock for up to 15% of their time, which
+    Many small files are mostly Python's work. Large ones hold the lock for up to 10% of their time, which
     tells only on a large machine. Unlike threads, processes do not take turns when memory is short.
     """
     sizes, files = [case.size for case in cases], sum(len(s.files) for case in cases for s in case.sources)
