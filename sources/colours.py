@@ -46,9 +46,7 @@ def with_colours(collection: Collection, recipe: Recipe, earlier: Sequence[str])
     def has_colours(index: int, name: str) -> bool:
         if set(_coloured(name)) <= set(recipe.modalities or ()):
             return True
-        if len(theirs) == count and {FORMATS[source.format].is_picture for source in files_of(index)} == {
-            True
-        }:
+        if len(theirs) == count and _are_pictures(list(files_of(index))):
             return theirs[index] not in earlier
         tried = _tried(files_of(index), recipe)
         in_colour = [path for path, is_rgb in tried.items() if is_rgb]
@@ -91,6 +89,10 @@ def _coloured(name: str) -> list[str]:
 def _has_a_file_for_each(case: Case, channels: int) -> bool:
     wanted = channels - len(case.missing_channels)
     return len(case.images) == wanted and all(source.channels == 1 for source in case.images)
+
+
+def _are_pictures(sources: Sequence[Source]) -> bool:
+    return bool(sources) and all(FORMATS[source.format].is_picture for source in sources)
 
 
 def _tried(sources: Iterable[Source], recipe: Recipe) -> dict[str, bool]:

@@ -124,7 +124,12 @@ def patient_notices(listing: Listing, recipe: Recipe, case_folders: Sequence[str
         yield from shared_folders(shared, recipe)
 
 
+def may_part_patients(recipe: Recipe) -> bool:
+    """Whether the splits are drawn from subjects that the layout has had to guess."""
+    return not (recipe.subject or recipe.splits or recipe.fit_from)
+
+
 def shared_folders(names: Sequence[str], recipe: Recipe) -> Iterator[Notice]:
-    if names and not (recipe.subject or recipe.splits or recipe.fit_from):
+    if names and may_part_patients(recipe):
         message = f"The folders {some(names, 3)} hold several cases each, which may go to different splits."
         yield notice("shared_folders", f"{message} If a folder is a patient's, give --subject '(.*)/'.")

@@ -17,6 +17,7 @@ from voxelbeam.sources.dicom.labels import add_labels, is_wanted, label_notices,
 from voxelbeam.sources.dicom.selection import ChosenSeries
 from voxelbeam.sources.labels import wants_labels
 from voxelbeam.sources.listing import ScanFile
+from voxelbeam.sources.names import may_part_patients
 from voxelbeam.sources.tables import Table, wanted_columns
 from voxelbeam.transforms.case import Case
 from voxelbeam.transforms.formats.dicom.scans import as_read, source_of
@@ -122,9 +123,7 @@ def _frames_of_reference(drafts: Sequence[Draft]) -> Iterator[Notice]:
 
 def _unknown_patients(drafts: Sequence[Draft], recipe: Recipe) -> Iterator[Notice]:
     unknown = [draft for draft in drafts if draft.is_sound and not draft.volumes[0].patient_id]
-    if len({draft.subject for draft in unknown}) > 1 and not (
-        recipe.subject or recipe.splits or recipe.fit_from
-    ):
+    if len({draft.subject for draft in unknown}) > 1 and may_part_patients(recipe):
         message = (
             "Some studies have no PatientID, so each is a subject of its own, and one patient's may go to different "
             "splits. If a patient has several, give --splits."

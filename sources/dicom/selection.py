@@ -82,14 +82,13 @@ def _kept(catalogue: Catalogue, by_id: dict[str, Row], tree: dict[str, Entry]) -
         if label.id not in by_id:
             return catalogue.owners[label.id]
         found, stated = volumes.owners_of(label), by_id[label.id].belongs_to
+        if not stated:
+            return found
         # A cell that was filled down by a slip would give a case another patient's label.
-        others = {patients.get(name) for name in stated if name not in found.ids} - {
-            None,
-            "",
-            label.patient_id,
-        }
-        doubt = "is given by belongs_to to another patient's volume" if others and label.patient_id else ""
-        return Owners(stated, doubt=doubt) if stated else found
+        theirs = (patients.get(name, "") for name in stated if name not in found.ids)
+        if label.patient_id and any(patient not in ("", label.patient_id) for patient in theirs):
+            return Owners(stated, doubt="is given by belongs_to to another patient's volume")
+        return Owners(stated)
 
     return replace(
         catalogue,

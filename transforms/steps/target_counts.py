@@ -61,8 +61,9 @@ class TargetCounts:
         every = sum(by_split.values(), Counter[int | float]())
         if target.kind == "number" and not are_codes(every, every.total()):
             return ""
-        return "; ".join(
+        lacks = (
             f"{split} has no {some((value_text(target, value) for value in lacking), 3)}"
             for split in sorted(by_split, key=split_order)
             if (lacking := sorted(every.keys() - by_split[split].keys()))
         )
+        return some(lacks, separator="; ")
